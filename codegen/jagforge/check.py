@@ -22,6 +22,7 @@ def read_spec(path: Path) -> Spec:
         spec = read_file(path, load(path, report), report, expanded)
         for op in spec.ops.values():
             with report.attempt(op.name):
+                _warn_of_tracing(op, report)
                 ops |= {own.name: own for own in with_derived(op)}
         for op in ops.values():
             with report.attempt(op.name):
@@ -37,3 +38,9 @@ def _warn_of_scratch(op: Op, report: Report) -> None:
         if any(quadratic_scratch(op, step)):
             text = f"{whose} takes scratch for each pair of rows, which is quadratic"
             report.warn(step.location, text, "'jagforge explain' says why it is not tiled")
+
+
+def _warn_of_tracing(op: Op, report: Report) -> None:
+    if op.mutables and op.public and any(own != "Tensor" for own in op.result_types):
+        text = "torch.compile cannot trace an op with a mutable argument and such results"
+        report.warn(op.location, text, "return only single tensors that are always there")

@@ -30,7 +30,7 @@ from .graphs import verified_stages
 from .outcome import INTERPRETER, MARK, Outcome
 from .products import FIRST_SEED
 from .trial import try_op, try_tiles
-from .work import has_fold, hold_to_forward
+from .work import hold_to_forward
 
 _HANGS_AFTER = 300  # seconds for one op, which then fails with its stack
 
@@ -81,7 +81,7 @@ def try_ops(
                 kernels = Kernels(packages.interpreted(spec, folder))
                 op = spec.ops[op_name(seed)]
                 outcome = try_op(kernels, op, seed, backend)
-                counts = 0 if has_fold(op) else hold_to_forward(spec, op, seed)
+                counts = hold_to_forward(spec, op, seed)
                 yield replace(outcome, counts=counts)
             else:
                 render(spec)  # so that a fault here is not taken for one of the whole package

@@ -14,10 +14,8 @@ from random import Random
 
 import torch
 
-from jagforge.ir import primitives as p
-from jagforge.ir.expr import Kind, walk
+from jagforge.ir.expr import Kind
 from jagforge.ir.graph import Op, Spec
-from jagforge.ir.traverse import exprs_in
 from jagforge.passes import lowered
 from jagforge.reference import Refusal, TooLarge, as_on_cuda, named_values
 from jagforge.reference.gradients import gradients
@@ -55,11 +53,6 @@ class Work:
 
     def __str__(self) -> str:
         return f"{self.backward.work} for {self.forward.work} at {self.sizes}"
-
-
-def has_fold(op: Op) -> bool:
-    """The gradient of a fold is known to be cubic."""
-    return any(e.op is p.FOLD and e.kind is not Kind.INT for e in walk(*exprs_in(op.steps)))
 
 
 def hold_to_forward(spec: Spec, op: Op, seed: int) -> int:

@@ -61,6 +61,8 @@ __all__ = [
     "jagged_sort",
     "jagged_topk",
     "jagged_unique_indices",
+    "jagged_linear_recurrence",
+    "jagged_cache_append",
     "asynchronous_complete_cumsum",
     "asynchronous_inclusive_cumsum",
     "asynchronous_exclusive_cumsum",
@@ -712,6 +714,7 @@ def jagged_attention(
     window: int | None = None,
     bias: torch.Tensor | None = None,
     scale: float | None = None,
+    dropout_p: float = 0.0,
 ) -> torch.Tensor:
     """Softmax attention within each bag. With `G` heads of keys and values, each serves `H / G`
     consecutive heads of queries. A bag's last query is level with its last key, and a key's
@@ -731,14 +734,16 @@ def jagged_attention(
             `bias[h, P // 2 + distance]`. Distances past an end of the table use that end. Like q,
             shape [H, P].
         scale: Of the scores. By default, `1 / sqrt(D)`.
+        dropout_p: The probability that a weight is zeroed. The others are divided by `1 -
+            dropout_p`.
 
     Returns:
         out: Like q, shape [N, H, E].
     """
     try:
-        return _ops.jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale)
+        return _ops.jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p)
     except _RuntimeError:
-        _containers.refuse(_ops.jagged_attention.default, [q, k, v, offsets, key_offsets, causal, window, bias, scale])
+        _containers.refuse(_ops.jagged_attention.default, [q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p])
         raise
 
 
@@ -753,6 +758,7 @@ def hstu_attention(
     num_targets: torch.Tensor | None = None,
     max_attn_len: int = 0,
     contextual_seq_len: int = 0,
+    dropout_p: float = 0.0,
 ) -> torch.Tensor:
     """HSTU's attention, which has no softmax: a value's weight is `silu(alpha * dot(q, k))` over
     `max_seq_len`. A bag has its context, then its history, then its targets. A row sees itself
@@ -772,14 +778,16 @@ def hstu_attention(
             one place, and so are the targets. Holds at least 0.
         contextual_seq_len: How many rows at the start of each bag are its context. Holds at
             least 0.
+        dropout_p: The probability that a weight is zeroed. The others are divided by `1 -
+            dropout_p`.
 
     Returns:
         out: Like v.
     """
     try:
-        return _ops.hstu_attention.default(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+        return _ops.hstu_attention.default(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p)
     except _RuntimeError:
-        _containers.refuse(_ops.hstu_attention.default, [q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len])
+        _containers.refuse(_ops.hstu_attention.default, [q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p])
         raise
 
 
@@ -1596,6 +1604,64 @@ def jagged_unique_indices(
         return _ops.jagged_unique_indices.default(hash_size_cumsum, hash_size_offsets, offsets, indices)
     except _RuntimeError:
         _containers.refuse(_ops.jagged_unique_indices.default, [hash_size_cumsum, hash_size_offsets, offsets, indices])
+        raise
+
+
+@_support.scriptable
+def jagged_linear_recurrence(
+    a: torch.Tensor,
+    x: torch.Tensor,
+    offsets: torch.Tensor,
+    initial: torch.Tensor | None = None,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    """`h = a * h + x` along the rows of each bag, for each column by itself. Rows after the last
+    bag are zeros.
+
+    Args:
+        a: Dtype float16, bfloat16, float32 or float64, shape [N, D].
+        x: Like a.
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        initial: Each bag's `h` before its first row. By default, zeros. Like a, shape [B, D].
+
+    Returns:
+        out: `h` after each row. Like a.
+        final: `h` after each bag, which can be the next call's `initial`. Like a, shape [B, D].
+    """
+    try:
+        return _ops.jagged_linear_recurrence.default(a, x, offsets, initial)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_linear_recurrence.default, [a, x, offsets, initial])
+        raise
+
+
+@_support.scriptable
+def jagged_cache_append(
+    cache: torch.Tensor,
+    lengths: torch.Tensor,
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    slots: torch.Tensor | None = None,
+) -> None:
+    """Append each bag's rows to a slot of `cache`, in place, and add their number to that slot's
+    length. If a slot has too little room or comes twice, the call raises and changes nothing.
+
+    Args:
+        cache: Dtype float16, bfloat16, float32 or float64, shape [S, L, row...], changed in
+            place.
+        lengths: How many rows of each slot are in use. Dtype int32 or int64, shape [S], changed
+            in place, holds at least 0.
+        values: Like cache, shape [N, row...].
+        offsets: Dtype int32 or int64, shape [B + 1], holds offsets within N.
+        slots: The slot of each bag. By default, bag `b` goes to slot `b`. Dtype int32 or int64,
+            shape [B], holds index into cache.
+    """
+    try:
+        _ops.jagged_cache_append.default(cache, lengths, values, offsets, slots)
+    except _RuntimeError:
+        _containers.refuse(_ops.jagged_cache_append.default, [cache, lengths, values, offsets, slots])
         raise
 
 

@@ -13,11 +13,12 @@ from ._support import NAMESPACE, _items, _library
 _KEYS = (torch._C.DispatchKey.AutocastCPU, torch._C.DispatchKey.AutocastCUDA)
 _AUTOCAST = torch._C.DispatchKeySet(_KEYS[0]).add(_KEYS[1])
 
-# The places of arguments that must have one dtype, and the floating dtypes that this may be.
-Group = tuple[list[int], list[torch.dtype]]
+# The places of arguments that must have one dtype, the floating dtypes that this may be, and the
+# places among them that are mutable.
+Group = tuple[list[int], list[torch.dtype], list[int]]
 
 
-def _promote(args: list[Any], places: list[int], allowed: list[torch.dtype]) -> None:
+def _promote(args: list[Any], places: list[int], allowed: list[torch.dtype], mutables: list[int]) -> None:
     given = [place for place in places if place < len(args) and args[place] is not None]
     dtypes = {tensor.dtype for place in given for tensor in _items(args[place])}
     if not dtypes or not dtypes <= {torch.float16, torch.bfloat16, torch.float32}:
@@ -25,6 +26,8 @@ def _promote(args: list[Any], places: list[int], allowed: list[torch.dtype]) -> 
     dtype = functools.reduce(torch.promote_types, dtypes)
     if dtype not in allowed and torch.float32 in allowed:
         dtype = torch.float32
+    if any(args[place].dtype is not dtype for place in given if place in mutables):
+        return  # a copy would take the update, so the op is left to refuse the call
     for place in given:
         cast = [tensor.to(dtype) for tensor in _items(args[place])]
         args[place] = cast[0] if isinstance(args[place], torch.Tensor) else cast
@@ -46,49 +49,57 @@ def _register(name: str, *groups: Group) -> None:
 
 _register(
     "jagged_attention",
-    ([0, 1, 2, 7], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 1, 2, 7], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "hstu_attention",
-    ([0, 1, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 1, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "jagged_bmm",
-    ([0, 2, 3], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 2, 3], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "jagged_dense_bmm",
-    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "jagged_jagged_bmm",
-    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "gather_dot",
-    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "target_attention",
-    ([0, 1, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 1, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "batched_dense_vec_jagged_2d_mul",
-    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 1], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "add_position_embeddings",
-    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "jagged_dense_elementwise_mul",
-    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "jagged_dense_elementwise_add_jagged_output",
-    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
 )
 _register(
     "jagged_dense_elementwise_add",
-    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64]),
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
+)
+_register(
+    "jagged_linear_recurrence",
+    ([0, 1, 3], [torch.float16, torch.bfloat16, torch.float32, torch.float64], []),
+)
+_register(
+    "jagged_cache_append",
+    ([0, 2], [torch.float16, torch.bfloat16, torch.float32, torch.float64], [0]),
 )

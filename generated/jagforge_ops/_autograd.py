@@ -115,6 +115,10 @@ _op_jagged_topk = _ops.jagged_topk.default
 _op__keep__jagged_topk = _ops._keep__jagged_topk.default
 _op__backward__jagged_topk = _ops._backward__jagged_topk.default
 _op_jagged_unique_indices = _ops.jagged_unique_indices.default
+_op_jagged_linear_recurrence = _ops.jagged_linear_recurrence.default
+_op__keep__jagged_linear_recurrence = _ops._keep__jagged_linear_recurrence.default
+_op__backward__jagged_linear_recurrence = _ops._backward__jagged_linear_recurrence.default
+_op_jagged_cache_append = _ops.jagged_cache_append.default
 _op_asynchronous_complete_cumsum = _ops.asynchronous_complete_cumsum.default
 _op__backward__asynchronous_complete_cumsum = _ops._backward__asynchronous_complete_cumsum.default
 _op_asynchronous_inclusive_cumsum = _ops.asynchronous_inclusive_cumsum.default
@@ -1200,12 +1204,19 @@ def _autograd__backward__jagged_2d_to_dense(_keyset, values, offsets, max_sequen
     return _results[0]
 
 
+@_gradients.keyed("jagged_attention")
+def _keyed_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None, dropout_p=0.0, key_=None):
+    if key_ is None and (dropout_p != 0.0):
+        key_ = _gradients.new_key(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
+    return q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_
+
+
 class _function_jagged_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale = _call
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_ = _call
         out, max_, sum_ = _gradients.recorded(_op__keep__jagged_attention, *_call)
-        _gradients.save(_ctx, [bias, k, key_offsets, max_, offsets, q, sum_, v], [causal, scale, window])
+        _gradients.save(_ctx, [bias, k, key_, key_offsets, max_, offsets, q, sum_, v], [causal, dropout_p, scale, window])
         return _gradients.outputs(
             _ctx, _call,
             (out, [q, k, v, bias], False),
@@ -1213,11 +1224,11 @@ class _function_jagged_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [bias, k, key_offsets, max_, offsets, q, sum_, v, causal, scale, window] = _gradients.saved(_ctx)
+        [bias, k, key_, key_offsets, max_, offsets, q, sum_, v, causal, dropout_p, scale, window] = _gradients.saved(_ctx)
         [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_q, _wanted_k, _wanted_v, _wanted_bias] = _gradients.wanted(_ctx)
         if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None or _wanted_bias and _grad_out is not None:
-            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)), max_, sum_)
+            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)), max_, sum_)
         _of_q = None
         if _wanted_q and _grad_out is not None:
             _of_q = _shared1[0]
@@ -1238,19 +1249,26 @@ class _function_jagged_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("jagged_attention")
-def _autograd_jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
+def _autograd_jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None, dropout_p=0.0, key_=None):
     if not _gradients.tracks([q, k, v, bias]):
-        return _gradients.below_autograd(_op_jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale)
-    _results = _gradients.apply(_function_jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale), [q, k, v, bias])
+        return _gradients.below_autograd(_op_jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
+    _results = _gradients.apply(_function_jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_), [q, k, v, bias])
     return _results[0]
+
+
+@_gradients.keyed("_keep__jagged_attention")
+def _keyed__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None, dropout_p=0.0, key_=None):
+    if key_ is None and (dropout_p != 0.0):
+        key_ = _gradients.new_key(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
+    return q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_
 
 
 class _function__keep__jagged_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale = _call
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_ = _call
         out, max_, sum_ = _gradients.recorded(_op__keep__jagged_attention, *_call)
-        _gradients.save(_ctx, [bias, k, key_offsets, max_, offsets, q, sum_, v], [causal, scale, window])
+        _gradients.save(_ctx, [bias, k, key_, key_offsets, max_, offsets, q, sum_, v], [causal, dropout_p, scale, window])
         return _gradients.outputs(
             _ctx, _call,
             (out, [q, k, v, bias], False),
@@ -1260,11 +1278,11 @@ class _function__keep__jagged_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [bias, k, key_offsets, max_, offsets, q, sum_, v, causal, scale, window] = _gradients.saved(_ctx)
+        [bias, k, key_, key_offsets, max_, offsets, q, sum_, v, causal, dropout_p, scale, window] = _gradients.saved(_ctx)
         [_grad_out, _grad_max_, _grad_sum_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_q, _wanted_k, _wanted_v, _wanted_bias] = _gradients.wanted(_ctx)
         if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None or _wanted_bias and _grad_out is not None:
-            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)), max_, sum_)
+            _shared1 = _ops._backward__jagged_attention.default(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias)), max_, sum_)
         _of_q = None
         if _wanted_q and _grad_out is not None:
             _of_q = _shared1[0]
@@ -1285,19 +1303,19 @@ class _function__keep__jagged_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_keep__jagged_attention")
-def _autograd__keep__jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
+def _autograd__keep__jagged_attention(_keyset, q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None, dropout_p=0.0, key_=None):
     if not _gradients.tracks([q, k, v, bias]):
-        return _gradients.below_autograd(_op__keep__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale)
-    _results = _gradients.apply(_function__keep__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale), [q, k, v, bias])
+        return _gradients.below_autograd(_op__keep__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
+    _results = _gradients.apply(_function__keep__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_), [q, k, v, bias])
     return (*_results,)
 
 
 class _function__backward__jagged_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_ = _call
+        _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_, max_, sum_ = _call
         grad_q_, grad_k_, grad_v_, grad_bias_ = _gradients.recorded(_op__backward__jagged_attention, *_call)
-        _gradients.save(_ctx, [bias, grad_out_, k, key_offsets, offsets, q, v], [causal, scale, wanted_, window])
+        _gradients.save(_ctx, [bias, grad_out_, k, key_, key_offsets, offsets, q, v], [causal, dropout_p, scale, wanted_, window])
         return _gradients.outputs(
             _ctx, _call,
             (grad_q_, [q, k, v, bias, grad_out_], False),
@@ -1308,11 +1326,11 @@ class _function__backward__jagged_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [bias, grad_out_, k, key_offsets, offsets, q, v, causal, scale, wanted_, window] = _gradients.saved(_ctx)
+        [bias, grad_out_, k, key_, key_offsets, offsets, q, v, causal, dropout_p, scale, wanted_, window] = _gradients.saved(_ctx)
         [_grad_grad_q_, _grad_grad_k_, _grad_grad_v_, _grad_grad_bias_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_q, _wanted_k, _wanted_v, _wanted_bias, _wanted_grad_out_] = _gradients.wanted(_ctx)
         if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None) or _wanted_k and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None) or _wanted_v and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_bias_ is not None) or _wanted_bias and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None) or _wanted_grad_out_ and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__jagged_attention', [q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_q_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_k_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_v_, _ctx.result_types[2]), _gradients.or_zeros(_grad_grad_bias_, _ctx.result_types[3])], [_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias), _gradients.has_any(_wanted_grad_out_)])
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_attention', [q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_q_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_k_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_v_, _ctx.result_types[2]), _gradients.or_zeros(_grad_grad_bias_, _ctx.result_types[3])], [_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_bias), _gradients.has_any(_wanted_grad_out_)])
         _of_q = None
         if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None or _grad_grad_bias_ is not None):
             _of_q = _shared1[0]
@@ -1336,22 +1354,29 @@ class _function__backward__jagged_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__jagged_attention")
-def _autograd__backward__jagged_attention(_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_):
+def _autograd__backward__jagged_attention(_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_, max_, sum_):
     if not _gradients.tracks([q, k, v, bias, grad_out_]):
-        return _gradients.below_autograd(_op__backward__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_)
-    _results = _gradients.apply(_function__backward__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_), [q, k, v, bias, grad_out_])
+        return _gradients.below_autograd(_op__backward__jagged_attention, _keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_, max_, sum_)
+    _results = _gradients.apply(_function__backward__jagged_attention, (_keyset, q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_, max_, sum_), [q, k, v, bias, grad_out_])
     return (*_results,)
 
 
 _gradients.without_gradient("_attend", floating=True)
 
 
+@_gradients.keyed("hstu_attention")
+def _keyed_hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0, dropout_p=0.0, key_=None):
+    if key_ is None and (dropout_p != 0.0):
+        key_ = _gradients.new_key(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_)
+    return q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_
+
+
 class _function_hstu_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len = _call
+        _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_ = _call
         out = _gradients.recorded(_op_hstu_attention, *_call)
-        _gradients.save(_ctx, [k, num_targets, offsets, q, v], [alpha, contextual_seq_len, max_attn_len, max_seq_len])
+        _gradients.save(_ctx, [k, key_, num_targets, offsets, q, v], [alpha, contextual_seq_len, dropout_p, max_attn_len, max_seq_len])
         return _gradients.outputs(
             _ctx, _call,
             (out, [q, k, v], False),
@@ -1359,11 +1384,11 @@ class _function_hstu_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [k, num_targets, offsets, q, v, alpha, contextual_seq_len, max_attn_len, max_seq_len] = _gradients.saved(_ctx)
+        [k, key_, num_targets, offsets, q, v, alpha, contextual_seq_len, dropout_p, max_attn_len, max_seq_len] = _gradients.saved(_ctx)
         [_grad_out] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_q, _wanted_k, _wanted_v] = _gradients.wanted(_ctx)
         if _wanted_q and _grad_out is not None or _wanted_k and _grad_out is not None or _wanted_v and _grad_out is not None:
-            _shared1 = _ops._backward__hstu_attention.default(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v)))
+            _shared1 = _ops._backward__hstu_attention.default(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, _gradients.or_zeros(_grad_out, _ctx.result_types[0]), _gradients.bits(_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v)))
         _of_q = None
         if _wanted_q and _grad_out is not None:
             _of_q = _shared1[0]
@@ -1381,19 +1406,19 @@ class _function_hstu_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("hstu_attention")
-def _autograd_hstu_attention(_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0):
+def _autograd_hstu_attention(_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0, dropout_p=0.0, key_=None):
     if not _gradients.tracks([q, k, v]):
-        return _gradients.below_autograd(_op_hstu_attention, _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
-    _results = _gradients.apply(_function_hstu_attention, (_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len), [q, k, v])
+        return _gradients.below_autograd(_op_hstu_attention, _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_)
+    _results = _gradients.apply(_function_hstu_attention, (_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_), [q, k, v])
     return _results[0]
 
 
 class _function__backward__hstu_attention(_gradients.Function):
     @staticmethod
     def forward(_ctx, _call, *_tracked):
-        _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_ = _call
+        _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_ = _call
         grad_q_, grad_k_, grad_v_ = _gradients.recorded(_op__backward__hstu_attention, *_call)
-        _gradients.save(_ctx, [grad_out_, k, num_targets, offsets, q, v], [alpha, contextual_seq_len, max_attn_len, max_seq_len, wanted_])
+        _gradients.save(_ctx, [grad_out_, k, key_, num_targets, offsets, q, v], [alpha, contextual_seq_len, dropout_p, max_attn_len, max_seq_len, wanted_])
         return _gradients.outputs(
             _ctx, _call,
             (grad_q_, [q, k, v, grad_out_], False),
@@ -1403,11 +1428,11 @@ class _function__backward__hstu_attention(_gradients.Function):
 
     @staticmethod
     def backward(_ctx, *_grads):
-        [grad_out_, k, num_targets, offsets, q, v, alpha, contextual_seq_len, max_attn_len, max_seq_len, wanted_] = _gradients.saved(_ctx)
+        [grad_out_, k, key_, num_targets, offsets, q, v, alpha, contextual_seq_len, dropout_p, max_attn_len, max_seq_len, wanted_] = _gradients.saved(_ctx)
         [_grad_grad_q_, _grad_grad_k_, _grad_grad_v_] = _gradients.regroup(_grads, _ctx.result_layout)
         [_wanted_q, _wanted_k, _wanted_v, _wanted_grad_out_] = _gradients.wanted(_ctx)
         if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None) or _wanted_k and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None) or _wanted_v and (_grad_grad_q_ is not None or _grad_grad_k_ is not None) or _wanted_grad_out_ and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None):
-            _shared1 = _gradients.derived_on_demand('_backward__hstu_attention', [q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_q_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_k_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_v_, _ctx.result_types[2])], [_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_grad_out_)])
+            _shared1 = _gradients.derived_on_demand('_backward__hstu_attention', [q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_], [_gradients.or_zeros(_grad_grad_q_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_k_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_v_, _ctx.result_types[2])], [_gradients.has_any(_wanted_q), _gradients.has_any(_wanted_k), _gradients.has_any(_wanted_v), _gradients.has_any(_wanted_grad_out_)])
         _of_q = None
         if _wanted_q and (_grad_grad_q_ is not None or _grad_grad_k_ is not None or _grad_grad_v_ is not None):
             _of_q = _shared1[0]
@@ -1428,10 +1453,10 @@ class _function__backward__hstu_attention(_gradients.Function):
 
 
 @_gradients.autograd_kernel("_backward__hstu_attention")
-def _autograd__backward__hstu_attention(_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_):
+def _autograd__backward__hstu_attention(_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_):
     if not _gradients.tracks([q, k, v, grad_out_]):
-        return _gradients.below_autograd(_op__backward__hstu_attention, _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_)
-    _results = _gradients.apply(_function__backward__hstu_attention, (_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_), [q, k, v, grad_out_])
+        return _gradients.below_autograd(_op__backward__hstu_attention, _keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_)
+    _results = _gradients.apply(_function__backward__hstu_attention, (_keyset, q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_), [q, k, v, grad_out_])
     return (*_results,)
 
 
@@ -3817,6 +3842,146 @@ def _autograd__backward__jagged_topk(_keyset, values, offsets, k, grad_top_, ord
 
 
 _gradients.without_gradient("jagged_unique_indices", floating=False)
+
+
+class _function_jagged_linear_recurrence(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, a, x, offsets, initial = _call
+        out, final, h_ = _gradients.recorded(_op__keep__jagged_linear_recurrence, *_call)
+        _gradients.save(_ctx, [a, h_, initial, offsets, x], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [a, x, initial], False),
+            (final, [a, x, initial], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [a, h_, initial, offsets, x] = _gradients.saved(_ctx)
+        [_grad_out, _grad_final] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_a, _wanted_x, _wanted_initial] = _gradients.wanted(_ctx)
+        if _wanted_a and (_grad_out is not None or _grad_final is not None) or _wanted_x and (_grad_out is not None or _grad_final is not None) or _wanted_initial and (_grad_out is not None or _grad_final is not None):
+            _shared1 = _ops._backward__jagged_linear_recurrence.default(a, x, offsets, initial, _grad_out, _grad_final, _gradients.bits(_gradients.has_any(_wanted_a), _gradients.has_any(_wanted_x), _gradients.has_any(_wanted_initial)), h_)
+        _of_a = None
+        if _wanted_a and (_grad_out is not None or _grad_final is not None):
+            _of_a = _shared1[0]
+        _of_x = None
+        if _wanted_x and (_grad_out is not None or _grad_final is not None):
+            _of_x = _shared1[1]
+        _of_initial = None
+        if _wanted_initial and (_grad_out is not None or _grad_final is not None):
+            _of_initial = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_a, _of_x, _of_initial])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("jagged_linear_recurrence")
+
+
+@_gradients.autograd_kernel("jagged_linear_recurrence")
+def _autograd_jagged_linear_recurrence(_keyset, a, x, offsets, initial=None):
+    if not _gradients.tracks([a, x, initial]):
+        return _gradients.below_autograd(_op_jagged_linear_recurrence, _keyset, a, x, offsets, initial)
+    _results = _gradients.apply(_function_jagged_linear_recurrence, (_keyset, a, x, offsets, initial), [a, x, initial])
+    return (*_results,)
+
+
+class _function__keep__jagged_linear_recurrence(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, a, x, offsets, initial = _call
+        out, final, h_ = _gradients.recorded(_op__keep__jagged_linear_recurrence, *_call)
+        _gradients.save(_ctx, [a, h_, initial, offsets, x], [])
+        return _gradients.outputs(
+            _ctx, _call,
+            (out, [a, x, initial], False),
+            (final, [a, x, initial], False),
+            (h_, [a, x, initial], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [a, h_, initial, offsets, x] = _gradients.saved(_ctx)
+        [_grad_out, _grad_final, _grad_h_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_a, _wanted_x, _wanted_initial] = _gradients.wanted(_ctx)
+        if _wanted_a and (_grad_out is not None or _grad_final is not None) or _wanted_x and (_grad_out is not None or _grad_final is not None) or _wanted_initial and (_grad_out is not None or _grad_final is not None):
+            _shared1 = _ops._backward__jagged_linear_recurrence.default(a, x, offsets, initial, _grad_out, _grad_final, _gradients.bits(_gradients.has_any(_wanted_a), _gradients.has_any(_wanted_x), _gradients.has_any(_wanted_initial)), h_)
+        _of_a = None
+        if _wanted_a and (_grad_out is not None or _grad_final is not None):
+            _of_a = _shared1[0]
+        _of_x = None
+        if _wanted_x and (_grad_out is not None or _grad_final is not None):
+            _of_x = _shared1[1]
+        _of_initial = None
+        if _wanted_initial and (_grad_out is not None or _grad_final is not None):
+            _of_initial = _shared1[2]
+        return _gradients.gradients(_ctx, [_of_a, _of_x, _of_initial])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_keep__jagged_linear_recurrence")
+
+
+@_gradients.autograd_kernel("_keep__jagged_linear_recurrence")
+def _autograd__keep__jagged_linear_recurrence(_keyset, a, x, offsets, initial=None):
+    if not _gradients.tracks([a, x, initial]):
+        return _gradients.below_autograd(_op__keep__jagged_linear_recurrence, _keyset, a, x, offsets, initial)
+    _results = _gradients.apply(_function__keep__jagged_linear_recurrence, (_keyset, a, x, offsets, initial), [a, x, initial])
+    return (*_results,)
+
+
+class _function__backward__jagged_linear_recurrence(_gradients.Function):
+    @staticmethod
+    def forward(_ctx, _call, *_tracked):
+        _keyset, a, x, offsets, initial, grad_out_, grad_final_, wanted_, h_ = _call
+        grad_a_, grad_x_, grad_initial_ = _gradients.recorded(_op__backward__jagged_linear_recurrence, *_call)
+        _gradients.save(_ctx, [a, grad_final_, grad_out_, initial, offsets, x], [wanted_])
+        return _gradients.outputs(
+            _ctx, _call,
+            (grad_a_, [a, x, initial, grad_out_, grad_final_], False),
+            (grad_x_, [a, grad_out_, grad_final_], False),
+            (grad_initial_, [a, grad_out_, grad_final_], False),
+        )
+
+    @staticmethod
+    def backward(_ctx, *_grads):
+        [a, grad_final_, grad_out_, initial, offsets, x, wanted_] = _gradients.saved(_ctx)
+        [_grad_grad_a_, _grad_grad_x_, _grad_grad_initial_] = _gradients.regroup(_grads, _ctx.result_layout)
+        [_wanted_a, _wanted_x, _wanted_initial, _wanted_grad_out_, _wanted_grad_final_] = _gradients.wanted(_ctx)
+        if _wanted_a and (_grad_grad_a_ is not None or _grad_grad_x_ is not None or _grad_grad_initial_ is not None) or _wanted_x and _grad_grad_a_ is not None or _wanted_initial and _grad_grad_a_ is not None or _wanted_grad_out_ and (_grad_grad_a_ is not None or _grad_grad_x_ is not None or _grad_grad_initial_ is not None) or _wanted_grad_final_ and (_grad_grad_a_ is not None or _grad_grad_x_ is not None or _grad_grad_initial_ is not None):
+            _shared1 = _gradients.derived_on_demand('_backward__jagged_linear_recurrence', [a, x, offsets, initial, grad_out_, grad_final_, wanted_], [_gradients.or_zeros(_grad_grad_a_, _ctx.result_types[0]), _gradients.or_zeros(_grad_grad_x_, _ctx.result_types[1]), _gradients.or_zeros(_grad_grad_initial_, _ctx.result_types[2])], [_gradients.has_any(_wanted_a), _gradients.has_any(_wanted_x), _gradients.has_any(_wanted_initial), _gradients.has_any(_wanted_grad_out_), _gradients.has_any(_wanted_grad_final_)])
+        _of_a = None
+        if _wanted_a and (_grad_grad_a_ is not None or _grad_grad_x_ is not None or _grad_grad_initial_ is not None):
+            _of_a = _shared1[0]
+        _of_x = None
+        if _wanted_x and _grad_grad_a_ is not None:
+            _of_x = _shared1[1]
+        _of_initial = None
+        if _wanted_initial and _grad_grad_a_ is not None:
+            _of_initial = _shared1[2]
+        _of_grad_out_ = None
+        if _wanted_grad_out_ and (_grad_grad_a_ is not None or _grad_grad_x_ is not None or _grad_grad_initial_ is not None):
+            _of_grad_out_ = _shared1[3]
+        _of_grad_final_ = None
+        if _wanted_grad_final_ and (_grad_grad_a_ is not None or _grad_grad_x_ is not None or _grad_grad_initial_ is not None):
+            _of_grad_final_ = _shared1[4]
+        return _gradients.gradients(_ctx, [_of_a, _of_x, _of_initial, _of_grad_out_, _of_grad_final_])
+
+    @staticmethod
+    def jvp(_ctx, *_tangents):
+        _gradients.no_forward_mode("_backward__jagged_linear_recurrence")
+
+
+@_gradients.autograd_kernel("_backward__jagged_linear_recurrence")
+def _autograd__backward__jagged_linear_recurrence(_keyset, a, x, offsets, initial, grad_out_, grad_final_, wanted_, h_):
+    if not _gradients.tracks([a, x, initial, grad_out_, grad_final_]):
+        return _gradients.below_autograd(_op__backward__jagged_linear_recurrence, _keyset, a, x, offsets, initial, grad_out_, grad_final_, wanted_, h_)
+    _results = _gradients.apply(_function__backward__jagged_linear_recurrence, (_keyset, a, x, offsets, initial, grad_out_, grad_final_, wanted_, h_), [a, x, initial, grad_out_, grad_final_])
+    return (*_results,)
+
+
+_gradients.in_place("jagged_cache_append")
 
 
 class _function_asynchronous_complete_cumsum(_gradients.Function):

@@ -29,6 +29,8 @@ def register(library: torch.library.Library, op: Any) -> None:
 
             return op(*pytree.tree_map(pick, args, dims))
 
+        if op._schema.is_mutable:  # if one entry failed, those before it would stay changed
+            raise RuntimeError(f"{name}: updates in place, so it does not work under vmap")
         if info.batch_size == 0:
             raise RuntimeError(f"{name}: vmap needs a batch of at least one entry")
         results = pytree.tree_map(stacked, *map(call, range(info.batch_size)))

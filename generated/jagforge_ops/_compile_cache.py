@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 46eb08a823ba60cec1d2]"
+_PACKAGE = "[jagforge_ops de9e7c961319ef7365a5]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

@@ -1639,8 +1639,8 @@ def _fake__backward__jagged_2d_to_dense(values, offsets, max_sequence_length, gr
     return grad_values_
 
 
-def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
-    _device, _known = _support.survey("jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale)
+def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None, dropout_p=0.0, key_=None):
+    _device, _known = _support.survey("jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
     _support.require_dtype("jagged_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("jagged_attention", "k", k, [_support.dtype_name(q)])
     _support.require_dtype("jagged_attention", "v", v, [_support.dtype_name(q)])
@@ -1727,6 +1727,14 @@ def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, win
             _support.fail('jagged_attention: bias has no columns')
         if not (_support.given(key_offsets) or M == N):
             _support.fail('jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets', M, N)
+    _support.require_dtype("jagged_attention", "key_", key_, ['int64'])
+    if _known:
+        if _support.given(key_):
+            if key_.dim() != 1:
+                _support.fail('jagged_attention: key_ must have the shape [1]')
+        if _support.given(key_):
+            if key_.size(0) != 1:
+                _support.fail('jagged_attention: key_ must have the shape [1]')
         if _support.overflows(N * H * D, unsigned=False):
             _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
         N_mul_ = N * H * D
@@ -1757,6 +1765,9 @@ def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, win
             _support.fail("jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
         if N_mul_ != N_mul2_ * E:
             _support.fail('jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        if not (dropout_p >= 0.0 and dropout_p <= 1.0):
+            _support.fail('jagged_attention: in _attend, the probability dropout_p must be from 0 to 1')
+        attend_kept_scale_ = _support.quotient(1.0, 1.0 - dropout_p) if dropout_p < 1.0 else 0.0
         N_mul_ = N * H * E
         N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
         if N_mul_ != N_mul2_:
@@ -1765,8 +1776,8 @@ def _fake_jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, win
     return out
 
 
-def _fake__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None):
-    _device, _known = _support.survey("jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale)
+def _fake__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=False, window=None, bias=None, scale=None, dropout_p=0.0, key_=None):
+    _device, _known = _support.survey("jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
     _support.require_dtype("jagged_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("jagged_attention", "k", k, [_support.dtype_name(q)])
     _support.require_dtype("jagged_attention", "v", v, [_support.dtype_name(q)])
@@ -1854,6 +1865,14 @@ def _fake__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=Fal
             _support.fail('jagged_attention: bias has no columns')
         if not (_support.given(key_offsets) or M == N):
             _support.fail('jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets', M, N)
+    _support.require_dtype("jagged_attention", "key_", key_, ['int64'])
+    if _known:
+        if _support.given(key_):
+            if key_.dim() != 1:
+                _support.fail('jagged_attention: key_ must have the shape [1]')
+        if _support.given(key_):
+            if key_.size(0) != 1:
+                _support.fail('jagged_attention: key_ must have the shape [1]')
         if _support.overflows(N * H * D, unsigned=False):
             _support.fail("jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
         N_mul_ = N * H * D
@@ -1884,6 +1903,9 @@ def _fake__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=Fal
             _support.fail("jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
         if N_mul_ != N_mul2_ * E:
             _support.fail('jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        if not (dropout_p >= 0.0 and dropout_p <= 1.0):
+            _support.fail('jagged_attention: in _attend, the probability dropout_p must be from 0 to 1')
+        attend_kept_scale_ = _support.quotient(1.0, 1.0 - dropout_p) if dropout_p < 1.0 else 0.0
         N_mul_ = N * H * E
         N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
         if N_mul_ != N_mul2_:
@@ -1894,8 +1916,10 @@ def _fake__keep__jagged_attention(q, k, v, offsets, key_offsets=None, causal=Fal
     return out, max_, sum_
 
 
-def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_):
-    _device, _known = _support.survey("_backward__jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, grad_out_, wanted_, max_, sum_)
+def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_, max_, sum_):
+    _device, _known = _support.survey("_backward__jagged_attention", q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_, grad_out_, wanted_, max_, sum_)
+    if key_ is None and (dropout_p != 0.0):
+        _support.fail("_backward__jagged_attention: this call draws random numbers, so it needs the key_ of the forward pass")
     wants_q_ = wanted_ % 2 == 1
     wants_k_ = wanted_ // 2 % 2 == 1
     wants_v_ = wanted_ // 4 % 2 == 1
@@ -1988,6 +2012,14 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
             _support.fail('_backward__jagged_attention: bias has no columns')
         if not (_support.given(key_offsets) or M == N):
             _support.fail('_backward__jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets', M, N)
+    _support.require_dtype("_backward__jagged_attention", "key_", key_, ['int64'])
+    if _known:
+        if _support.given(key_):
+            if key_.dim() != 1:
+                _support.fail('_backward__jagged_attention: key_ must have the shape [1]')
+        if _support.given(key_):
+            if key_.size(0) != 1:
+                _support.fail('_backward__jagged_attention: key_ must have the shape [1]')
         if _support.overflows(N * H * D, unsigned=False):
             _support.fail("_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}", N * H, D)
         N_mul_ = N * H * D
@@ -2018,6 +2050,9 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
             _support.fail("_backward__jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
         if N_mul_ != N_mul2_ * E:
             _support.fail('_backward__jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        if not (dropout_p >= 0.0 and dropout_p <= 1.0):
+            _support.fail('_backward__jagged_attention: in _attend, the probability dropout_p must be from 0 to 1')
+        attend_kept_scale_ = _support.quotient(1.0, 1.0 - dropout_p) if dropout_p < 1.0 else 0.0
         N_mul_ = N * H * E
         N_mul2_ = N * G * (H // _support.max_of(G, 1)) * E
         if N_mul_ != N_mul2_:
@@ -2059,8 +2094,10 @@ def _fake__backward__jagged_attention(q, k, v, offsets, key_offsets, causal, win
     return grad_q_, grad_k_, grad_v_, grad_bias_
 
 
-def _fake__attend(q, k, v, offsets, key_offsets, causal, window, bias, scale):
-    _device, _known = _support.survey("_attend", q, k, v, offsets, key_offsets, causal, window, bias, scale)
+def _fake__attend(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_=None):
+    _device, _known = _support.survey("_attend", q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p, key_)
+    if key_ is None and (dropout_p != 0.0):
+        _support.fail("_attend: this call draws random numbers, so it needs the key_ of the forward pass")
     _support.require_dtype("_attend", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("_attend", "k", k, [_support.dtype_name(q)])
     _support.require_dtype("_attend", "v", v, [_support.dtype_name(q)])
@@ -2147,12 +2184,23 @@ def _fake__attend(q, k, v, offsets, key_offsets, causal, window, bias, scale):
             _support.fail("_attend: 'the size of out' overflows 64 bits, for {0} and {1}", N_mul2_, E)
         if N_mul_ != N_mul2_ * E:
             _support.fail('_attend: out has {0} elements, but [N, G, R, E] has {1}', N_mul_, N_mul2_ * E)
+        if not (dropout_p >= 0.0 and dropout_p <= 1.0):
+            _support.fail('_attend: the probability dropout_p must be from 0 to 1')
+        kept_scale_ = _support.quotient(1.0, 1.0 - dropout_p) if dropout_p < 1.0 else 0.0
+    _support.require_dtype("_attend", "key_", key_, ['int64'])
+    if _known:
+        if _support.given(key_):
+            if key_.dim() != 1:
+                _support.fail('_attend: key_ must have the shape [1]')
+        if _support.given(key_):
+            if key_.size(0) != 1:
+                _support.fail('_attend: key_ must have the shape [1]')
     out = _torch.empty([N, H, E], dtype=q.dtype, device=_device)
     return out
 
 
-def _fake_hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0):
-    _device, _known = _support.survey("hstu_attention", q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+def _fake_hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets=None, max_attn_len=0, contextual_seq_len=0, dropout_p=0.0, key_=None):
+    _device, _known = _support.survey("hstu_attention", q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_)
     _support.require_dtype("hstu_attention", "q", q, ['float16', 'bfloat16', 'float32', 'float64'])
     _support.require_dtype("hstu_attention", "k", k, [_support.dtype_name(q)])
     _support.require_dtype("hstu_attention", "v", v, [_support.dtype_name(q)])
@@ -2201,12 +2249,25 @@ def _fake_hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets=None,
         if _support.given(num_targets):
             if num_targets.size(0) != B:
                 _support.fail('hstu_attention: num_targets has {0} entries, but must have {1}, as offsets has', num_targets.size(0), B)
+        if not (dropout_p >= 0.0 and dropout_p <= 1.0):
+            _support.fail('hstu_attention: the probability dropout_p must be from 0 to 1')
+        kept_scale_ = _support.quotient(1.0, 1.0 - dropout_p) if dropout_p < 1.0 else 0.0
+    _support.require_dtype("hstu_attention", "key_", key_, ['int64'])
+    if _known:
+        if _support.given(key_):
+            if key_.dim() != 1:
+                _support.fail('hstu_attention: key_ must have the shape [1]')
+        if _support.given(key_):
+            if key_.size(0) != 1:
+                _support.fail('hstu_attention: key_ must have the shape [1]')
     out = _torch.empty([N, H, E], dtype=v.dtype, device=_device)
     return out
 
 
-def _fake__backward__hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_):
-    _device, _known = _support.survey("_backward__hstu_attention", q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, grad_out_, wanted_)
+def _fake__backward__hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_):
+    _device, _known = _support.survey("_backward__hstu_attention", q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p, key_, grad_out_, wanted_)
+    if key_ is None and (dropout_p != 0.0):
+        _support.fail("_backward__hstu_attention: this call draws random numbers, so it needs the key_ of the forward pass")
     wants_q_ = wanted_ % 2 == 1
     wants_k_ = wanted_ // 2 % 2 == 1
     wants_v_ = wanted_ // 4 % 2 == 1
@@ -2258,6 +2319,17 @@ def _fake__backward__hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_ta
         if _support.given(num_targets):
             if num_targets.size(0) != B:
                 _support.fail('_backward__hstu_attention: num_targets has {0} entries, but must have {1}, as offsets has', num_targets.size(0), B)
+        if not (dropout_p >= 0.0 and dropout_p <= 1.0):
+            _support.fail('_backward__hstu_attention: the probability dropout_p must be from 0 to 1')
+        kept_scale_ = _support.quotient(1.0, 1.0 - dropout_p) if dropout_p < 1.0 else 0.0
+    _support.require_dtype("_backward__hstu_attention", "key_", key_, ['int64'])
+    if _known:
+        if _support.given(key_):
+            if key_.dim() != 1:
+                _support.fail('_backward__hstu_attention: key_ must have the shape [1]')
+        if _support.given(key_):
+            if key_.size(0) != 1:
+                _support.fail('_backward__hstu_attention: key_ must have the shape [1]')
         if not (grad_out_.dtype == v.dtype):
             _support.fail('_backward__hstu_attention: grad_out_ does not have the dtype of out')
         if grad_out_.dim() != 3:
@@ -5102,6 +5174,206 @@ def _fake_jagged_unique_indices(hash_size_cumsum, hash_size_offsets, offsets, in
     _known = _known and _support.known(U)
     unique_indices = _torch.empty([U], dtype=indices.dtype, device=_device)
     return new_lengths, new_offsets, unique_indices, reverse_index
+
+
+def _fake_jagged_linear_recurrence(a, x, offsets, initial=None):
+    _device, _known = _support.survey("jagged_linear_recurrence", a, x, offsets, initial)
+    _support.require_dtype("jagged_linear_recurrence", "a", a, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_linear_recurrence", "x", x, [_support.dtype_name(a)])
+    _support.require_dtype("jagged_linear_recurrence", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_linear_recurrence", "initial", initial, [_support.dtype_name(a)])
+    if _known:
+        if a.dim() != 2:
+            _support.fail('jagged_linear_recurrence: a has {0} dimensions, but must have 2', a.dim())
+    N = a.size(0)
+    D = a.size(1)
+    if _known:
+        if x.dim() != 2:
+            _support.fail('jagged_linear_recurrence: x has {0} dimensions, but must have 2', x.dim())
+        if offsets.dim() != 1:
+            _support.fail('jagged_linear_recurrence: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.given(initial):
+            if initial.dim() != 2:
+                _support.fail('jagged_linear_recurrence: initial has {0} dimensions, but must have 2', initial.dim())
+        if x.size(0) != N:
+            _support.fail('jagged_linear_recurrence: x has {0} rows, but must have {1}, as a has', x.size(0), N)
+        if x.size(1) != D:
+            _support.fail('jagged_linear_recurrence: x has {0} entries in dimension 1, but must have {1}, as a has', x.size(1), D)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_linear_recurrence: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_linear_recurrence: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(initial):
+            if initial.size(0) != B:
+                _support.fail('jagged_linear_recurrence: initial has {0} rows, but must have {1}, as offsets has', initial.size(0), B)
+        if _support.given(initial):
+            if initial.size(1) != D:
+                _support.fail('jagged_linear_recurrence: initial has {0} entries in dimension 1, but must have {1}, as a has', initial.size(1), D)
+    out = _torch.empty([N, D], dtype=a.dtype, device=_device)
+    final = _torch.empty([B, D], dtype=a.dtype, device=_device)
+    return out, final
+
+
+def _fake__keep__jagged_linear_recurrence(a, x, offsets, initial=None):
+    _device, _known = _support.survey("jagged_linear_recurrence", a, x, offsets, initial)
+    _support.require_dtype("jagged_linear_recurrence", "a", a, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_linear_recurrence", "x", x, [_support.dtype_name(a)])
+    _support.require_dtype("jagged_linear_recurrence", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_linear_recurrence", "initial", initial, [_support.dtype_name(a)])
+    if _known:
+        if a.dim() != 2:
+            _support.fail('jagged_linear_recurrence: a has {0} dimensions, but must have 2', a.dim())
+    N = a.size(0)
+    D = a.size(1)
+    if _known:
+        if x.dim() != 2:
+            _support.fail('jagged_linear_recurrence: x has {0} dimensions, but must have 2', x.dim())
+        if offsets.dim() != 1:
+            _support.fail('jagged_linear_recurrence: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.given(initial):
+            if initial.dim() != 2:
+                _support.fail('jagged_linear_recurrence: initial has {0} dimensions, but must have 2', initial.dim())
+        if x.size(0) != N:
+            _support.fail('jagged_linear_recurrence: x has {0} rows, but must have {1}, as a has', x.size(0), N)
+        if x.size(1) != D:
+            _support.fail('jagged_linear_recurrence: x has {0} entries in dimension 1, but must have {1}, as a has', x.size(1), D)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_linear_recurrence: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_linear_recurrence: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(initial):
+            if initial.size(0) != B:
+                _support.fail('jagged_linear_recurrence: initial has {0} rows, but must have {1}, as offsets has', initial.size(0), B)
+        if _support.given(initial):
+            if initial.size(1) != D:
+                _support.fail('jagged_linear_recurrence: initial has {0} entries in dimension 1, but must have {1}, as a has', initial.size(1), D)
+    out = _torch.empty([N, D], dtype=a.dtype, device=_device)
+    h_ = _torch.empty([N, D], dtype=_support.wide(a), device=_device)
+    final = _torch.empty([B, D], dtype=a.dtype, device=_device)
+    return out, final, h_
+
+
+def _fake__backward__jagged_linear_recurrence(a, x, offsets, initial, grad_out_, grad_final_, wanted_, h_):
+    _device, _known = _support.survey("_backward__jagged_linear_recurrence", a, x, offsets, initial, grad_out_, grad_final_, wanted_, h_)
+    wants_a_ = wanted_ % 2 == 1
+    wants_x_ = wanted_ // 2 % 2 == 1
+    wants_initial_ = wanted_ // 4 % 2 == 1
+    _support.require_dtype("_backward__jagged_linear_recurrence", "a", a, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("_backward__jagged_linear_recurrence", "x", x, [_support.dtype_name(a)])
+    _support.require_dtype("_backward__jagged_linear_recurrence", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("_backward__jagged_linear_recurrence", "initial", initial, [_support.dtype_name(a)])
+    if _known:
+        if a.dim() != 2:
+            _support.fail('_backward__jagged_linear_recurrence: a has {0} dimensions, but must have 2', a.dim())
+    N = a.size(0)
+    D = a.size(1)
+    if _known:
+        if x.dim() != 2:
+            _support.fail('_backward__jagged_linear_recurrence: x has {0} dimensions, but must have 2', x.dim())
+        if offsets.dim() != 1:
+            _support.fail('_backward__jagged_linear_recurrence: offsets has {0} dimensions, but must have 1', offsets.dim())
+    B = _support.max_of(offsets.size(0) - 1, 0)
+    if _known:
+        if _support.given(initial):
+            if initial.dim() != 2:
+                _support.fail('_backward__jagged_linear_recurrence: initial has {0} dimensions, but must have 2', initial.dim())
+        if x.size(0) != N:
+            _support.fail('_backward__jagged_linear_recurrence: x has {0} rows, but must have {1}, as a has', x.size(0), N)
+        if x.size(1) != D:
+            _support.fail('_backward__jagged_linear_recurrence: x has {0} entries in dimension 1, but must have {1}, as a has', x.size(1), D)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("_backward__jagged_linear_recurrence: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('_backward__jagged_linear_recurrence: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(initial):
+            if initial.size(0) != B:
+                _support.fail('_backward__jagged_linear_recurrence: initial has {0} rows, but must have {1}, as offsets has', initial.size(0), B)
+        if _support.given(initial):
+            if initial.size(1) != D:
+                _support.fail('_backward__jagged_linear_recurrence: initial has {0} entries in dimension 1, but must have {1}, as a has', initial.size(1), D)
+        if not (h_.dtype == _support.wide(a)):
+            _support.fail('_backward__jagged_linear_recurrence: h_ does not have the dtype of h_')
+        if h_.dim() != 2:
+            _support.fail('_backward__jagged_linear_recurrence: h_ does not have the shape of h_')
+        if h_.size(0) != N:
+            _support.fail('_backward__jagged_linear_recurrence: h_ does not have the shape of h_')
+        if h_.size(1) != D:
+            _support.fail('_backward__jagged_linear_recurrence: h_ does not have the shape of h_')
+        if _support.given(grad_out_):
+            if not (grad_out_.dtype == a.dtype):
+                _support.fail('_backward__jagged_linear_recurrence: grad_out_ does not have the dtype of out')
+            if grad_out_.dim() != 2:
+                _support.fail('_backward__jagged_linear_recurrence: grad_out_ does not have the shape of out')
+            if grad_out_.size(0) != N:
+                _support.fail('_backward__jagged_linear_recurrence: grad_out_ does not have the shape of out')
+            if grad_out_.size(1) != D:
+                _support.fail('_backward__jagged_linear_recurrence: grad_out_ does not have the shape of out')
+        if _support.given(grad_final_):
+            if not (grad_final_.dtype == a.dtype):
+                _support.fail('_backward__jagged_linear_recurrence: grad_final_ does not have the dtype of final')
+            if grad_final_.dim() != 2:
+                _support.fail('_backward__jagged_linear_recurrence: grad_final_ does not have the shape of final')
+            if grad_final_.size(0) != B:
+                _support.fail('_backward__jagged_linear_recurrence: grad_final_ does not have the shape of final')
+            if grad_final_.size(1) != D:
+                _support.fail('_backward__jagged_linear_recurrence: grad_final_ does not have the shape of final')
+    grad_x_ = _torch.empty([N, D], dtype=x.dtype, device=_device) if wants_x_ and (_support.given(grad_out_) or _support.given(grad_final_)) else None
+    grad_a_ = _torch.empty([N, D], dtype=a.dtype, device=_device) if wants_a_ and (_support.given(grad_out_) or _support.given(grad_final_)) else None
+    grad_initial_ = _torch.empty([B, D], dtype=initial.dtype, device=_device) if wants_initial_ and (_support.given(grad_out_) or _support.given(grad_final_)) and _support.given(initial) else None
+    return grad_a_, grad_x_, grad_initial_
+
+
+def _fake_jagged_cache_append(cache, lengths, values, offsets, slots=None):
+    _device, _known = _support.survey("jagged_cache_append", cache, lengths, values, offsets, slots)
+    _support.require_contiguous("jagged_cache_append", "cache", cache)
+    _support.require_contiguous("jagged_cache_append", "lengths", lengths)
+    _support.require_dtype("jagged_cache_append", "cache", cache, ['float16', 'bfloat16', 'float32', 'float64'])
+    _support.require_dtype("jagged_cache_append", "lengths", lengths, ['int32', 'int64'])
+    _support.require_dtype("jagged_cache_append", "values", values, [_support.dtype_name(cache)])
+    _support.require_dtype("jagged_cache_append", "offsets", offsets, ['int32', 'int64'])
+    _support.require_dtype("jagged_cache_append", "slots", slots, ['int32', 'int64'])
+    if _known:
+        if cache.dim() < 2:
+            _support.fail('jagged_cache_append: cache has {0} dimensions, but must have at least 2', cache.dim())
+        row = [cache.size(entry_ + 2) for entry_ in _range(cache.dim() - 2)]
+        S = cache.size(0)
+        L = cache.size(1)
+        if lengths.dim() != 1:
+            _support.fail('jagged_cache_append: lengths has {0} dimensions, but must have 1', lengths.dim())
+        row_add_ = _support.count(row) + 1
+        if values.dim() != row_add_:
+            _support.fail('jagged_cache_append: values has {0} dimensions, but must have {1}', values.dim(), row_add_)
+        for entry_ in _range(_support.count(row)):
+            values_size_ = values.size(entry_ + 1)
+            row_entry_ = row[entry_]
+            if values_size_ != row_entry_:
+                _support.fail('jagged_cache_append: values has {0} entries in dimension {1}, but row[{2}] is {3}', values_size_, entry_ + 1, entry_, row_entry_)
+        N = values.size(0)
+        if offsets.dim() != 1:
+            _support.fail('jagged_cache_append: offsets has {0} dimensions, but must have 1', offsets.dim())
+        B = _support.max_of(offsets.size(0) - 1, 0)
+        if _support.given(slots):
+            if slots.dim() != 1:
+                _support.fail('jagged_cache_append: slots has {0} dimensions, but must have 1', slots.dim())
+        row_product_ = _support.product(row, 0, 9223372036854775807)
+        if row_product_ >= 9223372036854775807:
+            _support.fail('jagged_cache_append: the product of row overflows 64 bits')
+        if lengths.size(0) != S:
+            _support.fail('jagged_cache_append: lengths has {0} entries, but must have {1}, as cache has', lengths.size(0), S)
+        if _support.overflows(B + 1, unsigned=False):
+            _support.fail("jagged_cache_append: 'B + 1' overflows 64 bits, for {0} and {1}", B, 1)
+        if offsets.size(0) != B + 1:
+            _support.fail('jagged_cache_append: offsets has {0} entries, but must have {1}, which is B + 1', offsets.size(0), B + 1)
+        if _support.given(slots):
+            if slots.size(0) != B:
+                _support.fail('jagged_cache_append: slots has {0} entries, but must have {1}, as offsets has', slots.size(0), B)
+        if not (_support.given(slots) or B == S):
+            _support.fail('jagged_cache_append: without slots, there must be a bag for each of the {0} slots, not {1}', S, B)
+    return None
 
 
 def _fake_asynchronous_complete_cumsum(t_in):

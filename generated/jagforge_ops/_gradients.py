@@ -9,7 +9,9 @@ from typing import Any, NoReturn
 
 import torch
 from torch._functorch.utils import enable_single_level_autograd_function
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.autograd import forward_ad
+from torch.utils._pytree import tree_map_only
 
 from . import _errors
 from ._sources import SOURCES
@@ -31,6 +33,13 @@ _PLAIN = {
     _Keys(device).add(autograd).raw_repr(): _Keys(device)
     for device, autograd in ((_Key.CPU, _Key.AutogradCPU), (_Key.CUDA, _Key.AutogradCUDA))
 }
+_IN_PLACE = _Keys(_Key.ADInplaceOrView)
+_PLAIN_IN_PLACE = {(_Keys.from_raw_repr(keys) | _IN_PLACE).raw_repr(): below for keys, below in _PLAIN.items()}
+_BELOW_IN_PLACE = torch._C._after_ADInplaceOrView_keyset
+_LAZY = _Keys(_Key.Negative).add(_Key.Conjugate)
+
+Keyed = Callable[..., tuple[Any, ...]]  # gives a call's arguments, with a key if it needs one
+_keyed: dict[str, Keyed] = {}
 
 Layout = list[int | None]  # for each value: its length, if it is a list
 
@@ -43,15 +52,51 @@ class Call(list[Any]):
     result_layout: Layout
 
 
+def new_key(*args: Any) -> torch.Tensor:
+    """The binding draws the same one for the same seed."""
+    devices = (item.device for arg in args for item in _items(arg) if isinstance(item, torch.Tensor))
+    device = next((device for device in devices if device.type != "cpu"), "cpu")
+    return torch.randint(0, 2**63 - 1, (1,), dtype=torch.int64, device=device)
+
+
+def keyed(op: str) -> Callable[[Keyed], Keyed]:
+    """Draws a call's key where autograd, vmap or a tracer can see it. Otherwise the binding does."""
+    overload = getattr(getattr(torch.ops, NAMESPACE), op).default
+
+    def register(with_key: Keyed) -> Keyed:
+        def under_vmap(*args: Any) -> Any:
+            args = with_key(*args)  # as its `randomness` says, also if no argument is batched
+            with torch._C._ExcludeDispatchKeyGuard(_Keys(_Key.FuncTorchVmapMode)):
+                return overload(*args)
+
+        # Under inference_mode a call skips the autograd keys. Two equal calls would become one.
+        def traced(mode: Any, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
+            with mode:
+                args = with_key(*args, **kwargs)
+            return mode.__torch_dispatch__(func, types, args, {})
+
+        _keyed[op] = with_key
+        _library.impl(op, under_vmap, "FuncTorchVmapMode")
+        torch.library.register_torch_dispatch(overload, FunctionalTensorMode, traced, lib=_library)
+        return with_key
+
+    return register
+
+
+def _as_given(*args: Any) -> tuple[Any, ...]:
+    return args
+
+
 def autograd_kernel(op: str) -> Callable[[Any], Any]:
     """A call on plain tensors that needs no gradient takes the shortest way past the kernel."""
     redispatch = getattr(getattr(torch.ops, NAMESPACE), op).default._handle.redispatch_boxed
+    with_key = _keyed.get(op, _as_given)
 
     def register(kernel: Any) -> Any:
         def enter(keyset: Any, *args: Any) -> Any:
             below = None if _grad_enabled() and _any_requires_grad(*args) else _PLAIN.get(keyset.raw_repr())
             if below is None or forward_ad._current_level >= 0:
-                return kernel(keyset, *args)
+                return kernel(keyset, *with_key(*args))
             return redispatch(below, *args)
 
         _library.impl(op, enter, "Autograd", with_keyset=True)
@@ -62,7 +107,7 @@ def autograd_kernel(op: str) -> Callable[[Any], Any]:
 
 def without_gradient(op: str, floating: bool) -> None:
     """Integer results need no gradient; floating ones must not lose theirs in silence."""
-    if not floating:
+    if not floating and op not in _keyed:
         _library.impl(op, torch.library.fallthrough_kernel, "Autograd")
         return
     overload = getattr(getattr(torch.ops, NAMESPACE), op).default
@@ -85,13 +130,50 @@ def without_gradient(op: str, floating: bool) -> None:
     @autograd_kernel(op)
     def kernel(keyset: Any, *args: Any) -> Any:
         tensors = [item for arg in args for item in _items(arg) if isinstance(item, torch.Tensor)]
-        if not tracks(tensors):
+        if not (floating and tracks(tensors)):
             return below_autograd(overload, keyset, *args)
         if torch._C._current_graph_task_id() < 0:
             refuse()
         # torch.func records every backward pass, even if no second derivative will be asked for.
         results = apply(Refusing, (keyset, *args), tensors)
         return tuple(results) if results[1:] else results[0]
+
+
+def in_place(op: str) -> None:
+    """An op with mutable arguments raises their version counters, and has no gradient."""
+    overload = getattr(getattr(torch.ops, NAMESPACE), op).default
+    parameters, with_key = overload._schema.arguments, _keyed.get(op, _as_given)
+    places = [place for place, parameter in enumerate(parameters) if parameter.is_write]
+
+    def mutables(args: Sequence[Any]) -> list[torch.Tensor]:
+        return [args[place] for place in places if place < len(args) and args[place] is not None]
+
+    def counted(keyset: Any, args: Sequence[Any]) -> Any:
+        results = overload._handle.redispatch_boxed(keyset, *args)
+        torch._C._increment_version(mutables(args))
+        return results
+
+    def for_views(keyset: Any, *args: Any) -> Any:
+        # A lazy tensor that is left makes the binding refuse the call.
+        if (keyset & _LAZY).raw_repr() and not any(t.is_neg() or t.is_conj() for t in mutables(args)):
+            args = tree_map_only(torch.Tensor, lambda t: t.resolve_neg().resolve_conj(), args)
+            keyset -= _LAZY
+        return counted(keyset & _BELOW_IN_PLACE, args)
+
+    def for_autograd(keyset: Any, *args: Any) -> Any:
+        if (_grad_enabled() and _any_requires_grad(*args)) or forward_ad._current_level >= 0:
+            for parameter, arg in zip(parameters, args, strict=False):
+                if tracks([item for item in _items(arg) if isinstance(item, torch.Tensor)]):
+                    raise RuntimeError(
+                        f"{op}: updates in place, so it has no derivative, but {parameter.name} "
+                        "needs one; detach it, or use torch.no_grad()"
+                    )
+        if (below := _PLAIN_IN_PLACE.get(keyset.raw_repr())) is not None:
+            return counted(below, args)
+        return below_autograd(overload, keyset, *with_key(*args))
+
+    _library.impl(op, for_views, "ADInplaceOrView", with_keyset=True)
+    _library.impl(op, for_autograd, "Autograd", with_keyset=True)
 
 
 def no_gradient(op: str, argument: str, result: str) -> NoReturn:

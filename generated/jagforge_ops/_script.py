@@ -227,8 +227,9 @@ def jagged_attention(
     window: int | None = None,
     bias: torch.Tensor | None = None,
     scale: float | None = None,
+    dropout_p: float = 0.0,
 ) -> torch.Tensor:
-    return _torch.ops.jagforge.jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale)
+    return _torch.ops.jagforge.jagged_attention(q, k, v, offsets, key_offsets, causal, window, bias, scale, dropout_p)
 
 
 def hstu_attention(
@@ -241,8 +242,9 @@ def hstu_attention(
     num_targets: torch.Tensor | None = None,
     max_attn_len: int = 0,
     contextual_seq_len: int = 0,
+    dropout_p: float = 0.0,
 ) -> torch.Tensor:
-    return _torch.ops.jagforge.hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len)
+    return _torch.ops.jagforge.hstu_attention(q, k, v, offsets, max_seq_len, alpha, num_targets, max_attn_len, contextual_seq_len, dropout_p)
 
 
 def jagged_bmm(
@@ -534,6 +536,28 @@ def jagged_unique_indices(
     torch.Tensor,
 ]:
     return _torch.ops.jagforge.jagged_unique_indices(hash_size_cumsum, hash_size_offsets, offsets, indices)
+
+
+def jagged_linear_recurrence(
+    a: torch.Tensor,
+    x: torch.Tensor,
+    offsets: torch.Tensor,
+    initial: torch.Tensor | None = None,
+) -> tuple[
+    torch.Tensor,
+    torch.Tensor,
+]:
+    return _torch.ops.jagforge.jagged_linear_recurrence(a, x, offsets, initial)
+
+
+def jagged_cache_append(
+    cache: torch.Tensor,
+    lengths: torch.Tensor,
+    values: torch.Tensor,
+    offsets: torch.Tensor,
+    slots: torch.Tensor | None = None,
+) -> None:
+    _torch.ops.jagforge.jagged_cache_append(cache, lengths, values, offsets, slots)
 
 
 def asynchronous_complete_cumsum(

@@ -106,6 +106,11 @@ def require_dtype(op: str, name: str, value: Any, allowed: list[str]) -> None:
             raise RuntimeError(f"{op}: {label} has dtype {dtype}, but must be {choices}")
 
 
+def require_contiguous(op: str, name: str, mutable: torch.Tensor | None) -> None:
+    if mutable is not None and known(mutable) and not mutable.is_contiguous():
+        raise RuntimeError(f"{op}: {name} is updated in place, so it must be contiguous")
+
+
 def total(op: str, passed: Any, device: torch.device) -> Any:
     """A size that depends on the data, unless the caller has passed it."""
     if passed is not None:

@@ -208,7 +208,7 @@ def _fits(theirs: Any, ours: Any) -> bool:
     """We may have further arguments, if they have defaults."""
 
     def described(arguments: Any) -> list[Any]:
-        return [(a.name, str(a.type), a.has_default_value(), a.default_value) for a in arguments]
+        return [(a.name, str(a.type), a.is_write, a.has_default_value(), a.default_value) for a in arguments]
 
     count = len(theirs.arguments)
     return (

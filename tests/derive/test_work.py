@@ -3,7 +3,7 @@
 import pytest
 
 from devtools import ROOT
-from devtools.random_ops.work import has_fold, hold_to_forward
+from devtools.random_ops.work import hold_to_forward
 from every_pass import assert_holds_after_every_pass, written_in
 from jagforge import passes
 from jagforge.check import read_spec
@@ -26,7 +26,7 @@ def specs():
 
 def counted_in(spec):
     owners = dict.fromkeys(spec.ops[op.owner] for op in spec.ops.values() if op.owner)
-    return [hold_to_forward(spec, op, 0) > 0 for op in owners if not has_fold(op)]
+    return [hold_to_forward(spec, op, 0) > 0 for op in owners]
 
 
 def test_the_shipped_ops():
@@ -49,10 +49,9 @@ def test_a_sum_that_the_kernel_repeats_is_found(monkeypatch, name):
         hold_to_forward(spec, spec.ops[name], 0)
 
 
-def test_the_gradient_of_a_fold_is_found():
+def test_the_gradient_of_a_fold_is_linear():
     spec = read_spec(REPEATS)
-    with pytest.raises(Mismatch, match="outgrows its forward"):
-        hold_to_forward(spec, spec.ops["folded"], 0)
+    assert hold_to_forward(spec, spec.ops["folded"], 0)
 
 
 @pytest.mark.parametrize("name", ["jagged_max", "gather_pool", "target_attention"])

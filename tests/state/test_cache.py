@@ -24,7 +24,7 @@ def test_appends_follow_each_other(threads):
         new = torch.randn(offsets[-1], 2, 20).bfloat16(), offsets, torch.randperm(300)[:200]
         append(*found, *new)
         plain.jagged_cache_append(*expected, *new)
-    assert all(torch.equal(ours.cpu(), theirs) for ours, theirs in zip(found, expected, strict=True))
+    assert all(map(torch.equal, (x.cpu() for x in found), expected))
 
 
 @pytest.mark.parametrize(

@@ -44,8 +44,8 @@ def test_a_state_that_nothing_uses_has_no_gradient():
 
 
 def test_a_step_sees_the_old_values_and_the_next_step_the_new():
-    table = doubles([1], [2], [3])
-    after, *_ = interpret(SPEC.ops["copy_rows"], {"table": table, "to": t(0, 1), "sources": t(1, 0)})
+    call = {"table": doubles([1], [2], [3]), "to": t(0, 1), "sources": t(1, 0)}
+    after, *_ = interpret(SPEC.ops["copy_rows"], call)
     assert after.tolist() == [[1], [2]]
 
 
@@ -99,3 +99,12 @@ def test_a_mistake_is_named(write, steps, words):
     text = OP.replace("STEPS", steps).replace("[derived]", "derived")
     with pytest.raises(UserError, match=re.escape(words)):
         read_spec(write(text))
+
+
+@pytest.mark.parametrize("optional", [False, True])
+def test_results_that_torch_cannot_trace_beside_an_update_get_a_warning(write, optional):
+    text = OP.replace("STEPS", f"{COUNT}, {OUT}")
+    if optional:
+        text = text.replace("{like: x}", "{like: x, when: N > 0}")
+        text = text.replace("for: i in N, write", "when: N > 0, for: i in N, write")
+    assert ("cannot trace" in str(read_spec(write(text)).warnings)) == optional

@@ -519,9 +519,11 @@ const jf::Parameter parameters[] = {
     {"window", jf::Type::Int, true},
     {"bias", jf::Type::Tensor, true},
     {"scale", jf::Type::Float, true},
+    {"dropout_p", jf::Type::Float, false},
+    {"key_", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"jagged_attention", parameters, 9, optional_results, 1, enter};
+const jf::Signature signature{"jagged_attention", parameters, 11, optional_results, 1, enter};
 }  // namespace op_jagged_attention
 
 namespace op__keep__jagged_attention {
@@ -536,9 +538,11 @@ const jf::Parameter parameters[] = {
     {"window", jf::Type::Int, true},
     {"bias", jf::Type::Tensor, true},
     {"scale", jf::Type::Float, true},
+    {"dropout_p", jf::Type::Float, false},
+    {"key_", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false, false, false};
-const jf::Signature signature{"jagged_attention", parameters, 9, optional_results, 3, enter};
+const jf::Signature signature{"jagged_attention", parameters, 11, optional_results, 3, enter};
 }  // namespace op__keep__jagged_attention
 
 namespace op__backward__jagged_attention {
@@ -553,13 +557,15 @@ const jf::Parameter parameters[] = {
     {"window", jf::Type::Int, true},
     {"bias", jf::Type::Tensor, true},
     {"scale", jf::Type::Float, true},
+    {"dropout_p", jf::Type::Float, false},
+    {"key_", jf::Type::Tensor, true},
     {"grad_out_", jf::Type::Tensor, false},
     {"wanted_", jf::Type::Int, false},
     {"max_", jf::Type::Tensor, false},
     {"sum_", jf::Type::Tensor, false},
 };
 const bool optional_results[] = {true, true, true, true};
-const jf::Signature signature{"_backward__jagged_attention", parameters, 13, optional_results, 4, enter};
+const jf::Signature signature{"_backward__jagged_attention", parameters, 15, optional_results, 4, enter};
 }  // namespace op__backward__jagged_attention
 
 namespace op__attend {
@@ -574,9 +580,11 @@ const jf::Parameter parameters[] = {
     {"window", jf::Type::Int, true},
     {"bias", jf::Type::Tensor, true},
     {"scale", jf::Type::Float, true},
+    {"dropout_p", jf::Type::Float, false},
+    {"key_", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"_attend", parameters, 9, optional_results, 1, enter};
+const jf::Signature signature{"_attend", parameters, 11, optional_results, 1, enter};
 }  // namespace op__attend
 
 namespace op_hstu_attention {
@@ -591,9 +599,11 @@ const jf::Parameter parameters[] = {
     {"num_targets", jf::Type::Tensor, true},
     {"max_attn_len", jf::Type::Int, false},
     {"contextual_seq_len", jf::Type::Int, false},
+    {"dropout_p", jf::Type::Float, false},
+    {"key_", jf::Type::Tensor, true},
 };
 const bool optional_results[] = {false};
-const jf::Signature signature{"hstu_attention", parameters, 9, optional_results, 1, enter};
+const jf::Signature signature{"hstu_attention", parameters, 11, optional_results, 1, enter};
 }  // namespace op_hstu_attention
 
 namespace op__backward__hstu_attention {
@@ -608,11 +618,13 @@ const jf::Parameter parameters[] = {
     {"num_targets", jf::Type::Tensor, true},
     {"max_attn_len", jf::Type::Int, false},
     {"contextual_seq_len", jf::Type::Int, false},
+    {"dropout_p", jf::Type::Float, false},
+    {"key_", jf::Type::Tensor, true},
     {"grad_out_", jf::Type::Tensor, false},
     {"wanted_", jf::Type::Int, false},
 };
 const bool optional_results[] = {true, true, true};
-const jf::Signature signature{"_backward__hstu_attention", parameters, 11, optional_results, 3, enter};
+const jf::Signature signature{"_backward__hstu_attention", parameters, 13, optional_results, 3, enter};
 }  // namespace op__backward__hstu_attention
 
 namespace op_jagged_bmm {
@@ -1432,6 +1444,58 @@ const bool optional_results[] = {false, false, false, false};
 const jf::Signature signature{"jagged_unique_indices", parameters, 4, optional_results, 4, enter};
 }  // namespace op_jagged_unique_indices
 
+namespace op_jagged_linear_recurrence {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"a", jf::Type::Tensor, false},
+    {"x", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"initial", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false, false};
+const jf::Signature signature{"jagged_linear_recurrence", parameters, 4, optional_results, 2, enter};
+}  // namespace op_jagged_linear_recurrence
+
+namespace op__keep__jagged_linear_recurrence {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"a", jf::Type::Tensor, false},
+    {"x", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"initial", jf::Type::Tensor, true},
+};
+const bool optional_results[] = {false, false, false};
+const jf::Signature signature{"jagged_linear_recurrence", parameters, 4, optional_results, 3, enter};
+}  // namespace op__keep__jagged_linear_recurrence
+
+namespace op__backward__jagged_linear_recurrence {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"a", jf::Type::Tensor, false},
+    {"x", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"initial", jf::Type::Tensor, true},
+    {"grad_out_", jf::Type::Tensor, true},
+    {"grad_final_", jf::Type::Tensor, true},
+    {"wanted_", jf::Type::Int, false},
+    {"h_", jf::Type::Tensor, false},
+};
+const bool optional_results[] = {true, true, true};
+const jf::Signature signature{"_backward__jagged_linear_recurrence", parameters, 8, optional_results, 3, enter};
+}  // namespace op__backward__jagged_linear_recurrence
+
+namespace op_jagged_cache_append {
+void enter(jf::Call& call);
+const jf::Parameter parameters[] = {
+    {"cache", jf::Type::Tensor, false, true},
+    {"lengths", jf::Type::Tensor, false, true},
+    {"values", jf::Type::Tensor, false},
+    {"offsets", jf::Type::Tensor, false},
+    {"slots", jf::Type::Tensor, true},
+};
+const jf::Signature signature{"jagged_cache_append", parameters, 5, nullptr, 0, enter, true};
+}  // namespace op_jagged_cache_append
+
 namespace op_asynchronous_complete_cumsum {
 void enter(jf::Call& call);
 const jf::Parameter parameters[] = {
@@ -1564,12 +1628,12 @@ const bool registered_ = jf::register_ops("jagforge", {
     {"_backward__jagged_to_padded_dense", "_backward__jagged_to_padded_dense(Tensor values, Tensor[] offsets, SymInt[] max_lengths, float padding_value, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_to_padded_dense::signature>, true, true},
     {"jagged_2d_to_dense", "jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length) -> Tensor", jf::boxed<op_jagged_2d_to_dense::signature>, true, true},
     {"_backward__jagged_2d_to_dense", "_backward__jagged_2d_to_dense(Tensor values, Tensor offsets, SymInt max_sequence_length, Tensor grad_padded_) -> Tensor", jf::boxed<op__backward__jagged_2d_to_dense::signature>, true, true},
-    {"jagged_attention", "jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None) -> Tensor", jf::boxed<op_jagged_attention::signature>, true, true},
-    {"_keep__jagged_attention", "_keep__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_attention::signature>, true, true},
-    {"_backward__jagged_attention", "_backward__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets, bool causal, int? window, Tensor? bias, float? scale, Tensor grad_out_, int wanted_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_attention::signature>, true, true},
-    {"_attend", "_attend(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor key_offsets, bool causal, int? window, Tensor? bias, float? scale) -> Tensor", jf::boxed<op__attend::signature>, true, true},
-    {"hstu_attention", "hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets=None, int max_attn_len=0, int contextual_seq_len=0) -> Tensor", jf::boxed<op_hstu_attention::signature>, true, true},
-    {"_backward__hstu_attention", "_backward__hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets, int max_attn_len, int contextual_seq_len, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__hstu_attention::signature>, true, true},
+    {"jagged_attention", "jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None, float dropout_p=0.0, Tensor? key_=None) -> Tensor", jf::boxed<op_jagged_attention::signature>, true, true},
+    {"_keep__jagged_attention", "_keep__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets=None, bool causal=False, int? window=None, Tensor? bias=None, float? scale=None, float dropout_p=0.0, Tensor? key_=None) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_attention::signature>, true, true},
+    {"_backward__jagged_attention", "_backward__jagged_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor? key_offsets, bool causal, int? window, Tensor? bias, float? scale, float dropout_p, Tensor? key_, Tensor grad_out_, int wanted_, Tensor max_, Tensor sum_) -> (Tensor?, Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_attention::signature>, true, true},
+    {"_attend", "_attend(Tensor q, Tensor k, Tensor v, Tensor offsets, Tensor key_offsets, bool causal, int? window, Tensor? bias, float? scale, float dropout_p, Tensor? key_=None) -> Tensor", jf::boxed<op__attend::signature>, true, true},
+    {"hstu_attention", "hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets=None, int max_attn_len=0, int contextual_seq_len=0, float dropout_p=0.0, Tensor? key_=None) -> Tensor", jf::boxed<op_hstu_attention::signature>, true, true},
+    {"_backward__hstu_attention", "_backward__hstu_attention(Tensor q, Tensor k, Tensor v, Tensor offsets, int max_seq_len, float alpha, Tensor? num_targets, int max_attn_len, int contextual_seq_len, float dropout_p, Tensor? key_, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__hstu_attention::signature>, true, true},
     {"jagged_bmm", "jagged_bmm(Tensor values, Tensor offsets, Tensor matrices, Tensor? bias=None) -> Tensor", jf::boxed<op_jagged_bmm::signature>, true, true},
     {"_backward__jagged_bmm", "_backward__jagged_bmm(Tensor values, Tensor offsets, Tensor matrices, Tensor? bias, Tensor grad_out_, int wanted_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_bmm::signature>, true, true},
     {"jagged_dense_bmm", "jagged_dense_bmm(Tensor x_values, Tensor x_offsets, Tensor y, int max_L) -> (Tensor, Tensor)", jf::boxed<op_jagged_dense_bmm::signature>, true, true},
@@ -1636,6 +1700,10 @@ const bool registered_ = jf::register_ops("jagforge", {
     {"_keep__jagged_topk", "_keep__jagged_topk(Tensor values, Tensor offsets, SymInt k) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_topk::signature>, true, true},
     {"_backward__jagged_topk", "_backward__jagged_topk(Tensor values, Tensor offsets, SymInt k, Tensor grad_top_, Tensor order_) -> Tensor", jf::boxed<op__backward__jagged_topk::signature>, true, true},
     {"jagged_unique_indices", "jagged_unique_indices(Tensor hash_size_cumsum, Tensor hash_size_offsets, Tensor offsets, Tensor indices) -> (Tensor, Tensor, Tensor, Tensor)", jf::boxed<op_jagged_unique_indices::signature>, true, false},
+    {"jagged_linear_recurrence", "jagged_linear_recurrence(Tensor a, Tensor x, Tensor offsets, Tensor? initial=None) -> (Tensor, Tensor)", jf::boxed<op_jagged_linear_recurrence::signature>, true, true},
+    {"_keep__jagged_linear_recurrence", "_keep__jagged_linear_recurrence(Tensor a, Tensor x, Tensor offsets, Tensor? initial=None) -> (Tensor, Tensor, Tensor)", jf::boxed<op__keep__jagged_linear_recurrence::signature>, true, true},
+    {"_backward__jagged_linear_recurrence", "_backward__jagged_linear_recurrence(Tensor a, Tensor x, Tensor offsets, Tensor? initial, Tensor? grad_out_, Tensor? grad_final_, int wanted_, Tensor h_) -> (Tensor?, Tensor?, Tensor?)", jf::boxed<op__backward__jagged_linear_recurrence::signature>, true, true},
+    {"jagged_cache_append", "jagged_cache_append(Tensor(a0!) cache, Tensor(a1!) lengths, Tensor values, Tensor offsets, Tensor? slots=None) -> ()", jf::boxed<op_jagged_cache_append::signature>, true, true, jf::boxed_refusal<op_jagged_cache_append::signature>},
     {"asynchronous_complete_cumsum", "asynchronous_complete_cumsum(Tensor t_in) -> Tensor", jf::boxed<op_asynchronous_complete_cumsum::signature>, true, true},
     {"_backward__asynchronous_complete_cumsum", "_backward__asynchronous_complete_cumsum(Tensor t_in, Tensor grad_sums_) -> Tensor", jf::boxed<op__backward__asynchronous_complete_cumsum::signature>, true, true},
     {"asynchronous_inclusive_cumsum", "asynchronous_inclusive_cumsum(Tensor t_in) -> Tensor", jf::boxed<op_asynchronous_inclusive_cumsum::signature>, true, true},

@@ -7,9 +7,9 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double) {
-  const kernels::op__backward__hstu_attention_7_tiles::Operands operands = {B_, offsets_, H_, E_, wants_v_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_q_, grad_q_, N_};
-  const i64 bytes = jf::bytes_touched({offsets_, grad_v_, num_targets_, grad_out_, q_, k_, grad_k_, v_, grad_q_}, {}, {}, 16);
+void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double) {
+  const kernels::op__backward__hstu_attention_7_tiles::Operands operands = {B_, offsets_, H_, E_, wants_v_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, dropout_p_, key_, kept_scale_, wants_k_, grad_k_, v_, wants_q_, grad_q_, N_};
+  const i64 bytes = jf::bytes_touched({offsets_, grad_v_, num_targets_, grad_out_, q_, k_, key_, grad_k_, v_, grad_q_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 20};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_v_, grad_out_, q_, k_, grad_k_, v_, grad_q_}, {});

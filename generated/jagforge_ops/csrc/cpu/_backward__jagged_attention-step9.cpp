@@ -7,10 +7,10 @@
 
 namespace jagforge_ops::steps {
 
-void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double) {
+void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, double dropout_p_, const jf::Tensor& key_, double attend_kept_scale_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double) {
   jf::products::ScatteredSums grad_bias__totals_(device, grad_bias_);
-  const kernels::op__backward__jagged_attention_9_tiles::Operands operands = {B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, &grad_bias__totals_};
-  const i64 bytes = jf::bytes_touched({ends_, offsets_, grad_v_, grad_out_, q_, k_, bias_, max_, sum_, grad_bias_, v_, grad_k_, grad_q_}, {}, {}, 16);
+  const kernels::op__backward__jagged_attention_9_tiles::Operands operands = {B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, dropout_p_, key_, attend_kept_scale_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, &grad_bias__totals_};
+  const i64 bytes = jf::bytes_touched({ends_, offsets_, grad_v_, grad_out_, q_, k_, bias_, max_, sum_, key_, grad_bias_, v_, grad_k_, grad_q_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 33};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {grad_v_, grad_out_, q_, k_, bias_, grad_bias_, v_, grad_k_, grad_q_}, {});

@@ -7,9 +7,9 @@
 
 namespace jagforge_ops::steps {
 
-void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, i64 N_, bool in_double) {
-  const kernels::op_hstu_attention_5_tiles::Operands operands = {B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, N_};
-  const i64 bytes = jf::bytes_touched({offsets_, out_, num_targets_, q_, k_, v_}, {}, {}, 16);
+void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, const jf::Tensor& v_, i64 N_, bool in_double) {
+  const kernels::op_hstu_attention_5_tiles::Operands operands = {B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, dropout_p_, key_, kept_scale_, v_, N_};
+  const i64 bytes = jf::bytes_touched({offsets_, out_, num_targets_, q_, k_, key_, v_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 12};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<jf::AnyFloat>(device, operands, work, {out_, q_, k_, v_}, {});

@@ -4,6 +4,7 @@
 #include "cuda/clear.cuh"
 
 #include "../ops/_attend.h"
+#include "_attend-step5.cuh"
 
 namespace jagforge_ops::op__attend {
 

@@ -23,6 +23,8 @@ struct op__backward__hstu_attention_7_tiles_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> q_;
   jf::Array<jf::Half, jf::BFloat16, float, double> k_;
   i64 max_seq_len_;
+  jf::Array<int64_t> key_;
+  double kept_scale_;
   bool wants_k_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_k_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
@@ -36,6 +38,8 @@ struct op__backward__hstu_attention_7_tiles_step1 {
   i64 E_if2_;
   i64 E_if3_;
   i64 D_if2_;
+  bool dropout_p_ne_;
+  double dropout_p_single_;
   i64 E_max_;
   bool wants_v_or_;
   tiles::Slot slots[9];
@@ -70,11 +74,11 @@ struct op__backward__hstu_attention_7_tiles_step1 {
         });
         const auto narrow_ = tiles::named([&](i64 j_, tiles::KeySet& keys) JF_LAMBDA {
           const i64 offsets_at2_ = offsets_[b_];
-          keys.keep([&](i64 key_) JF_LAMBDA {
-            const i64 offsets_wrapping_ = j_ != key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-            const i64 j_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-            const i64 key_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-            return j_ == key_ || j_min_ < key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(key_min_, j_min_) <= max_attn_len_) || contextual_seq_len_gt_ && key_min_ == 0 && j_min_ < offsets_wrapping_;
+          keys.keep([&](i64 key2_) JF_LAMBDA {
+            const i64 offsets_wrapping_ = j_ != key2_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+            const i64 j_min_ = j_ != key2_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+            const i64 key_min_ = j_ != key2_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key2_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+            return j_ == key2_ || j_min_ < key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(key_min_, j_min_) <= max_attn_len_) || contextual_seq_len_gt_ && key_min_ == 0 && j_min_ < offsets_wrapping_;
           });
         });
         const auto keys_ = tiles::Range{offsets_[b_], offsets_[b_ + 1]};
@@ -90,15 +94,18 @@ struct op__backward__hstu_attention_7_tiles_step1 {
           rows4_.fetch(grad_out__source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
+          const auto drawn_ = live.kept(dropout_p_ne_, [&](i64 j_, i64 key2_) JF_LAMBDA {
+            return jf::uniform<real>(key_.present ? key_[0] : 0, h_, key2_, j_) >= real(dropout_p_single_);
+          });
           auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(3, block, 0, D_if_), int(D_if_), live);
           auto dots2_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(4, block, 0, E_if2_), int(E_if_), live);
           auto weights_ = tiles::Pairs<real>{};
           auto weights2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+            weights_[k] = (drawn_ >> k & 1) ? uniform_ * dots_[k] * Format::sigmoid(uniform_ * dots_[k]) : real(0.0);
             const real dots_mul_ = uniform_ * dots_[k];
             const real dots_silu_ = dots_mul_ * Format::sigmoid(dots_mul_);
-            weights_[k] = dots_silu_;
-            weights2_[k] = dots2_[k] * (Format::sigmoid(dots_mul_) + dots_silu_ * (real(1.0) - Format::sigmoid(dots_mul_)));
+            weights2_[k] = ((drawn_ >> k & 1) ? dots2_[k] : real(0.0)) * (Format::sigmoid(dots_mul_) + dots_silu_ * (real(1.0) - Format::sigmoid(dots_mul_)));
           });
           totals_.template add<false, false>(weights_, live, tile.template rows<false>(4, block, 0, E_if2_).from_column(columns.first));
           totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(3, block, 0, D_if_).from_column(columns.first));
@@ -114,7 +121,7 @@ struct op__backward__hstu_attention_7_tiles_step1 {
             tile.for_lines([&](i64 j_, auto&& line) JF_LAMBDA {
               const bool has_keys_ne_ = has_keys_[j_] != real(0.0);
               line.write(tiles::lines<Format>(grad_v_, (j_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-                return has_keys_ne_ ? real(square_.at(j_, width_)) / real(max_seq_len_) : real(0.0);
+                return has_keys_ne_ ? real(square_.at(j_, width_)) * real(kept_scale_) / real(max_seq_len_) : real(0.0);
               });
             });
           }
@@ -122,7 +129,7 @@ struct op__backward__hstu_attention_7_tiles_step1 {
             tile.for_lines([&](i64 j_, auto&& line) JF_LAMBDA {
               const bool has_keys_ne2_ = has_keys_[j_] != real(0.0);
               line.write(tiles::lines<Format>(grad_k_, (j_ * H_ + h_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                return has_keys_ne2_ ? real(square2_.at(j_, width_)) * real(alpha_) / real(max_seq_len_) : real(0.0);
+                return has_keys_ne2_ ? real(square2_.at(j_, width_)) * real(kept_scale_) * real(alpha_) / real(max_seq_len_) : real(0.0);
               });
             });
           }
@@ -144,6 +151,8 @@ struct op__backward__hstu_attention_7_tiles_step2 {
   jf::Array<jf::Half, jf::BFloat16, float, double> q_;
   jf::Array<jf::Half, jf::BFloat16, float, double> k_;
   i64 max_seq_len_;
+  jf::Array<int64_t> key_;
+  double kept_scale_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
   bool wants_q_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_q_;
@@ -154,6 +163,8 @@ struct op__backward__hstu_attention_7_tiles_step2 {
   i64 E_if_;
   i64 H_wrapping2_;
   i64 D_if_;
+  bool dropout_p_ne_;
+  double dropout_p_single_;
   tiles::Slot slots[8];
 
   JF_DEVICE tiles::Bag bag(i64 number) const {
@@ -201,11 +212,11 @@ struct op__backward__hstu_attention_7_tiles_step2 {
           });
           const auto narrow_ = tiles::named([&](i64 own_key_, tiles::KeySet& keys) JF_LAMBDA {
             const i64 offsets_at3_ = offsets_[b_];
-            keys.keep([&](i64 key_) JF_LAMBDA {
-              const i64 offsets_wrapping_ = key_ != own_key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-              const i64 key_min_ = key_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged_), 0), offsets_wrapping_) : i64{};
-              const i64 own_key_min_ = key_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(jf::wrapping_sub<i64>(own_key_, offsets_at3_), merged_), 0), offsets_wrapping_) : i64{};
-              return key_ == own_key_ || key_min_ < own_key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(own_key_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && own_key_min_ == 0 && key_min_ < offsets_wrapping_;
+            keys.keep([&](i64 key2_) JF_LAMBDA {
+              const i64 offsets_wrapping_ = key2_ != own_key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+              const i64 key_min_ = key2_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key2_ - offsets_at3_, merged_), 0), offsets_wrapping_) : i64{};
+              const i64 own_key_min_ = key2_ != own_key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(jf::wrapping_sub<i64>(own_key_, offsets_at3_), merged_), 0), offsets_wrapping_) : i64{};
+              return key2_ == own_key_ || key_min_ < own_key_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(own_key_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && own_key_min_ == 0 && key_min_ < offsets_wrapping_;
             });
           });
           const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
@@ -220,12 +231,15 @@ struct op__backward__hstu_attention_7_tiles_step2 {
             rows4_.fetch(k_source_);
           });
           const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
+            const auto drawn_ = live.kept(dropout_p_ne_, [&](i64 own_key_, i64 key2_) JF_LAMBDA {
+              return jf::uniform<real>(key_.present ? key_[0] : 0, h_, own_key_, key2_) >= real(dropout_p_single_);
+            });
             auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(4, block, 0, E_if_), int(E_if_), live);
             auto dots2_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(5, block, 0, D_if_), int(D_if_), live);
             auto weights_ = tiles::Pairs<real>{};
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
               const real dots2_mul_ = uniform_ * dots2_[k];
-              weights_[k] = dots_[k] * (Format::sigmoid(dots2_mul_) + dots2_mul_ * Format::sigmoid(dots2_mul_) * (real(1.0) - Format::sigmoid(dots2_mul_)));
+              weights_[k] = ((drawn_ >> k & 1) ? dots_[k] : real(0.0)) * (Format::sigmoid(dots2_mul_) + dots2_mul_ * Format::sigmoid(dots2_mul_) * (real(1.0) - Format::sigmoid(dots2_mul_)));
             });
             totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, D_if_).from_column(columns.first));
           });
@@ -238,7 +252,7 @@ struct op__backward__hstu_attention_7_tiles_step2 {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
                 const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
                 line.write(tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                  return has_keys_ne_ ? real(square_.at(own_key_, width_)) * real(alpha_) / real(max_seq_len_) : real(0.0);
+                  return has_keys_ne_ ? real(square_.at(own_key_, width_)) * real(kept_scale_) * real(alpha_) / real(max_seq_len_) : real(0.0);
                 });
               });
             }
@@ -250,7 +264,7 @@ struct op__backward__hstu_attention_7_tiles_step2 {
   }
 };
 
-void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double) {
+void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double) {
   const auto fit = in_double ? tiles::Fit::Doubles : tiles::fit_of({k_, q_, grad_out_, v_});
 
   if (wants_v_ || wants_k_) {
@@ -270,7 +284,7 @@ void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::
         /* 8 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__backward__hstu_attention_7_tiles_step1{offsets_, H_, E_, wants_v_, grad_v_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_mul<i64>(H_, D_), wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_k_ || wants_v_ ? E_ : 0, wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
+        device, op__backward__hstu_attention_7_tiles_step1{offsets_, H_, E_, wants_v_, grad_v_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, key_, kept_scale_, wants_k_, grad_k_, v_, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_mul<i64>(H_, D_), wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_k_ || wants_v_ ? E_ : 0, wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, dropout_p_ != 0.0, double(float(dropout_p_)), jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
   }
 
   if (wants_q_) {
@@ -293,7 +307,7 @@ void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::
         /* 7 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__backward__hstu_attention_7_tiles_step2{offsets_, E_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, v_, wants_q_, grad_q_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_q_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), wants_q_ ? D_ : 0}, work, needs, fit);
+        device, op__backward__hstu_attention_7_tiles_step2{offsets_, E_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, key_, kept_scale_, v_, wants_q_, grad_q_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_q_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), wants_q_ ? D_ : 0, dropout_p_ != 0.0, double(float(dropout_p_))}, work, needs, fit);
   }
 }
 

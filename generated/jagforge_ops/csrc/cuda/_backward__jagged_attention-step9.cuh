@@ -24,6 +24,8 @@ struct op__backward__jagged_attention_9_tiles_step1 {
   i64 P_;
   jf::Array<double> max_;
   jf::Array<double> sum_;
+  jf::Array<int64_t> key_;
+  double attend_kept_scale_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
   bool wants_k_;
   bool wants_q_;
@@ -41,6 +43,8 @@ struct op__backward__jagged_attention_9_tiles_step1 {
   double D_if2_;
   i64 G_wrapping3_;
   i64 G_wrapping4_;
+  bool dropout_p_ne_;
+  double dropout_p_single_;
   i64 centre_;
   i64 P_sub_;
   bool wants_q_or2_;
@@ -99,14 +103,15 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
           const i64 offsets_at2_ = offsets_[b_];
           const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
-          keys.keep([&](i64 key_) JF_LAMBDA {
-            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key_ - ends_at2_), offsets_sub2_);
+          keys.keep([&](i64 key2_) JF_LAMBDA {
+            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key2_ - ends_at2_), offsets_sub2_);
             return !causal_ || ends_wrapping_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
           });
         });
         const auto keys_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
         const real uniform_ = real(D_if2_);
         const bool uniform2_ = bias_.present;
+        const real uniform3_ = real(attend_kept_scale_);
         const auto v_source_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1), keys_, tiles::Range{0, E_if_});
         const auto k_source_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping4_, 1), keys_, tiles::Range{0, D_if_});
         auto totals_ = tiles::Reduction<Format, teams::Sum>{};
@@ -117,6 +122,9 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           rows4_.fetch(k_source_);
         });
         const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
+          const auto drawn_ = live.kept(dropout_p_ne_, [&](i64 i_, i64 key2_) JF_LAMBDA {
+            return jf::uniform<real>(key_.present ? key_[0] : 0, 0, jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), i_, key2_) >= real(dropout_p_single_);
+          });
           auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(6, block, 0, E_if_), int(E_if_), live);
           auto dots2_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(7, block, 0, D_if_), int(D_if_), live);
           const auto square_ = tile.square(8, block.first);
@@ -126,9 +134,9 @@ struct op__backward__jagged_attention_9_tiles_step1 {
               const i64 ends_sub3_ = ends_[b_ + 1] - ends_at3_;
               const i64 offsets_at3_ = offsets_[b_];
               const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_);
-              keys.each([&](i64 key_) JF_LAMBDA {
-                const i64 centre_max_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key_ - ends_at3_), offsets_sub3_)), P_sub_), 0);
-                square_.at(i_, key_) = bias_.present && jf::below(centre_max_, P_) ? Format::read(bias_, (g_ * H_div_ + r_) * P_ + centre_max_) : real(0.0);
+              keys.each([&](i64 key2_) JF_LAMBDA {
+                const i64 centre_max_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key2_ - ends_at3_), offsets_sub3_)), P_sub_), 0);
+                square_.at(i_, key2_) = bias_.present && jf::below(centre_max_, P_) ? Format::read(bias_, (g_ * H_div_ + r_) * P_ + centre_max_) : real(0.0);
               });
             });
           }
@@ -143,7 +151,7 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           }
           auto weights_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights_[k] = -(dots_[k] * numbers_.in_pair(k) * (Format::exp(sums_[k] - numbers2_.in_pair(k)) * numbers_.in_pair(k)));
+            weights_[k] = -(((drawn_ >> k & 1) ? dots_[k] * uniform3_ : real(0.0)) * numbers_.in_pair(k) * (Format::exp(sums_[k] - numbers2_.in_pair(k)) * numbers_.in_pair(k)));
           });
           if (wants_k_or_) totals_.take(weights_, live);
         });
@@ -168,14 +176,15 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           const i64 ends_sub5_ = ends_[b_ + 1] - ends_at5_;
           const i64 offsets_at5_ = offsets_[b_];
           const i64 offsets_sub5_ = offsets_[b_ + 1] - offsets_at5_ - (i_ - offsets_at5_);
-          keys.keep([&](i64 key_) JF_LAMBDA {
-            const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_sub5_ - (key_ - ends_at5_), offsets_sub5_);
+          keys.keep([&](i64 key2_) JF_LAMBDA {
+            const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_sub5_ - (key2_ - ends_at5_), offsets_sub5_);
             return !causal_ || ends_wrapping2_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value : false;
           });
         });
         const auto keys2_ = tiles::Range{ends_[b_], ends_[b_ + 1]};
-        const real uniform3_ = real(D_if2_);
-        const bool uniform4_ = bias_.present;
+        const real uniform4_ = real(attend_kept_scale_);
+        const real uniform5_ = real(D_if2_);
+        const bool uniform6_ = bias_.present;
         const auto v_source2_ = tiles::source<Format, false>(tiles::matrix(v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping3_, 1), keys2_, tiles::Range{0, E_if_});
         const auto k_source2_ = tiles::source<Format, false>(tiles::matrix(k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping4_, 1), keys2_, tiles::Range{0, D_if_});
         auto totals2_ = tile.sums(11, columns, D_if3_);
@@ -186,6 +195,9 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           rows6_.fetch(k_source2_);
         });
         const auto compute2_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
+          const auto drawn2_ = live.kept(dropout_p_ne_, [&](i64 i_, i64 key2_) JF_LAMBDA {
+            return jf::uniform<real>(key_.present ? key_[0] : 0, 0, jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), i_, key2_) >= real(dropout_p_single_);
+          });
           auto dots3_ = Format::template dots<false, false>(rows_, tile.template rows<false>(9, block, 0, E_if_), int(E_if_), live);
           auto dots4_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(10, block, 0, D_if_), int(D_if_), live);
           const auto square2_ = tile.square(12, block.first);
@@ -195,33 +207,33 @@ struct op__backward__jagged_attention_9_tiles_step1 {
               const i64 ends_sub6_ = ends_[b_ + 1] - ends_at6_;
               const i64 offsets_at6_ = offsets_[b_];
               const i64 offsets_sub6_ = offsets_[b_ + 1] - offsets_at6_ - (i_ - offsets_at6_);
-              keys.each([&](i64 key_) JF_LAMBDA {
-                const i64 centre_max2_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub6_ - (key_ - ends_at6_), offsets_sub6_)), P_sub_), 0);
-                square2_.at(i_, key_) = bias_.present && jf::below(centre_max2_, P_) ? Format::read(bias_, (g_ * H_div_ + r_) * P_ + centre_max2_) : real(0.0);
+              keys.each([&](i64 key2_) JF_LAMBDA {
+                const i64 centre_max2_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub6_ - (key2_ - ends_at6_), offsets_sub6_)), P_sub_), 0);
+                square2_.at(i_, key2_) = bias_.present && jf::below(centre_max2_, P_) ? Format::read(bias_, (g_ * H_div_ + r_) * P_ + centre_max2_) : real(0.0);
               });
             });
           }
           auto sums2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            sums2_[k] = uniform3_ * dots4_[k];
+            sums2_[k] = uniform5_ * dots4_[k];
           });
-          if (uniform4_) {
+          if (uniform6_) {
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
               sums2_[k] = sums2_[k] + (wants_q_or2_ ? square2_.in_pair(k) : real(0.0));
             });
           }
           auto weights2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights2_[k] = (dots3_[k] * numbers_.in_pair(k) + sum2_.in_pair(k)) * Format::exp(sums2_[k] - numbers2_.in_pair(k));
+            weights2_[k] = (((drawn2_ >> k & 1) ? dots3_[k] * uniform4_ : real(0.0)) * numbers_.in_pair(k) + sum2_.in_pair(k)) * Format::exp(sums2_[k] - numbers2_.in_pair(k));
           });
           const auto square3_ = tile.square(13, block.first);
           if (wants_bias_and_) square3_.put(weights2_);
           if (wants_bias_and_) {
             if ((columns.first == 0)) {
-              live.for_diagonals([&](i64 i_, i64 key_) JF_LAMBDA {
+              live.for_diagonals([&](i64 i_, i64 key2_) JF_LAMBDA {
                 const i64 ends_at7_ = ends_[b_];
                 const i64 offsets_at7_ = offsets_[b_];
-                grad_bias__terms_.add((g_ * H_div_ + r_) * P_ + jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at7_ - (key_ - ends_at7_), offsets_[b_ + 1] - offsets_at7_ - (i_ - offsets_at7_))), P_sub_), 0), real(square3_.at(i_, key_)));
+                grad_bias__terms_.add((g_ * H_div_ + r_) * P_ + jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at7_ - (key2_ - ends_at7_), offsets_[b_ + 1] - offsets_at7_ - (i_ - offsets_at7_))), P_sub_), 0), real(square3_.at(i_, key2_)));
               });
             }
           }
@@ -270,6 +282,8 @@ struct op__backward__jagged_attention_9_tiles_step2 {
   i64 P_;
   jf::Array<double> max_;
   jf::Array<double> sum_;
+  jf::Array<int64_t> key_;
+  double attend_kept_scale_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
   bool wants_k_;
   jf::Array<jf::Half, jf::BFloat16, float, double> grad_k_;
@@ -289,6 +303,8 @@ struct op__backward__jagged_attention_9_tiles_step2 {
   i64 E_if3_;
   i64 D_if3_;
   bool wants_k_or_;
+  bool dropout_p_ne_;
+  double dropout_p_single_;
   i64 centre_;
   i64 P_sub_;
   bool wants_k_or2_;
@@ -346,14 +362,15 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_, jf::wrapping_sub<i64>(own_key_, ends_at3_));
             const i64 offsets_at3_ = offsets_[b_];
             const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at3_;
-            keys.keep([&](i64 key_) JF_LAMBDA {
-              const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_wrapping_, offsets_sub3_ - (key_ - offsets_at3_));
+            keys.keep([&](i64 key2_) JF_LAMBDA {
+              const i64 ends_wrapping2_ = jf::wrapping_sub<i64>(ends_wrapping_, offsets_sub3_ - (key2_ - offsets_at3_));
               return !causal_ || ends_wrapping2_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping2_ && ends_wrapping2_ <= window_.value : false;
             });
           });
           const auto keys_ = tile.share_of(tiles::Range{offsets_[b_], offsets_[b_ + 1]});
           const real uniform_ = real(D_if2_);
           const bool uniform2_ = bias_.present;
+          const real uniform3_ = real(attend_kept_scale_);
           const auto grad_out__source_ = tiles::source<Format, false>(tiles::matrix(grad_out_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), E_), G_wrapping3_, 1), keys_, tiles::Range{0, E_if2_});
           const auto q_source_ = tiles::source<Format, false>(tiles::matrix(q_, jf::wrapping_mul<i64>(jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), D_), G_wrapping4_, 1), keys_, tiles::Range{0, D_if_});
           auto totals_ = tile.sums(10, columns, E_if3_);
@@ -364,18 +381,18 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             const auto rows4_ = tile.template rows<false>(6, block, 0, D_if_);
             rows4_.fetch(q_source_);
             if (wants_k_or_) {
-              tile.for_keys(block, 0, [&](i64 key_) JF_LAMBDA {
-                tile.numbers(7, block)[key_] = real(1.0) / tiles::read<real>(sum_, (key_ * G_ + g_) * H_div_ + r2_);
+              tile.for_keys(block, 0, [&](i64 key2_) JF_LAMBDA {
+                tile.numbers(7, block)[key2_] = real(1.0) / tiles::read<real>(sum_, (key2_ * G_ + g_) * H_div_ + r2_);
               });
             }
             if (wants_k_) {
-              tile.for_keys(block, 1, [&](i64 key_) JF_LAMBDA {
-                tile.numbers(8, block)[key_] = swept1_.present ? tiles::read<real>(swept1_, (key_ * G_ + g_) * H_div_ + r2_) : real{};
+              tile.for_keys(block, 1, [&](i64 key2_) JF_LAMBDA {
+                tile.numbers(8, block)[key2_] = swept1_.present ? tiles::read<real>(swept1_, (key2_ * G_ + g_) * H_div_ + r2_) : real{};
               });
             }
             if (wants_k_or_) {
-              tile.for_keys(block, 2, [&](i64 key_) JF_LAMBDA {
-                tile.numbers(9, block)[key_] = tiles::read<real>(max_, (key_ * G_ + g_) * H_div_ + r2_);
+              tile.for_keys(block, 2, [&](i64 key2_) JF_LAMBDA {
+                tile.numbers(9, block)[key2_] = tiles::read<real>(max_, (key2_ * G_ + g_) * H_div_ + r2_);
               });
             }
           });
@@ -383,6 +400,9 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             const auto of_keys_ = tile.numbers(7, block);
             const auto of_keys2_ = tile.numbers(8, block);
             const auto of_keys3_ = tile.numbers(9, block);
+            const auto drawn_ = live.kept(dropout_p_ne_, [&](i64 own_key_, i64 key2_) JF_LAMBDA {
+              return jf::uniform<real>(key_.present ? key_[0] : 0, 0, jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r2_), key2_, own_key_) >= real(dropout_p_single_);
+            });
             auto dots_ = Format::template dots<false, false>(rows2_, tile.template rows<false>(6, block, 0, D_if_), int(D_if_), live);
             const auto square_ = tile.square(12, block.first);
             if (wants_k_or2_) {
@@ -391,9 +411,9 @@ struct op__backward__jagged_attention_9_tiles_step2 {
                 const i64 ends_wrapping3_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at4_, jf::wrapping_sub<i64>(own_key_, ends_at4_));
                 const i64 offsets_at4_ = offsets_[b_];
                 const i64 offsets_sub4_ = offsets_[b_ + 1] - offsets_at4_;
-                keys.each([&](i64 key_) JF_LAMBDA {
-                  const i64 centre_max_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_wrapping3_, offsets_sub4_ - (key_ - offsets_at4_))), P_sub_), 0);
-                  square_.at(own_key_, key_) = bias_.present && jf::below(centre_max_, P_) ? Format::read(bias_, (g_ * H_div_ + r2_) * P_ + centre_max_) : real(0.0);
+                keys.each([&](i64 key2_) JF_LAMBDA {
+                  const i64 centre_max_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_wrapping3_, offsets_sub4_ - (key2_ - offsets_at4_))), P_sub_), 0);
+                  square_.at(own_key_, key2_) = bias_.present && jf::below(centre_max_, P_) ? Format::read(bias_, (g_ * H_div_ + r2_) * P_ + centre_max_) : real(0.0);
                 });
               });
             }
@@ -410,9 +430,9 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             auto weights_ = tiles::Pairs<real>{};
             auto weights2_ = tiles::Pairs<real>{};
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
+              weights_[k] = ((drawn_ >> k & 1) ? Format::exp(sums_[k] - of_keys3_.in_pair(k)) : real(0.0)) * of_keys_.in_pair(k);
               const real sums_intrinsic_ = Format::exp(sums_[k] - of_keys3_.in_pair(k));
-              weights_[k] = sums_intrinsic_ * of_keys_.in_pair(k);
-              weights2_[k] = (dots2_[k] * of_keys_.in_pair(k) + of_keys2_.in_pair(k)) * sums_intrinsic_;
+              weights2_[k] = (((drawn_ >> k & 1) ? dots2_[k] * uniform3_ : real(0.0)) * of_keys_.in_pair(k) + of_keys2_.in_pair(k)) * sums_intrinsic_;
             });
             totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, E_if2_).from_column(columns.first));
             totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(6, block, 0, D_if_).from_column(columns.first));
@@ -426,16 +446,17 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             totals2_.show(square3_, part_first - columns.first);
             if (wants_v_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
+                const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
                 line.write(tile.totals(0, tiles::matrix(grad_v_, jf::wrapping_mul<i64>(g_, E_), G_wrapping_, 1)), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-                  return real(square2_.at(own_key_, width_));
+                  return has_keys_ne_ ? real(square2_.at(own_key_, width_)) * real(attend_kept_scale_) : real(0.0);
                 });
               });
             }
             if (wants_k_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-                const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
+                const bool has_keys_ne2_ = has_keys_[own_key_] != real(0.0);
                 line.write(tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                  return has_keys_ne_ ? real(square3_.at(own_key_, width_)) * real(D_if2_) : real(0.0);
+                  return has_keys_ne2_ ? real(square3_.at(own_key_, width_)) * real(D_if2_) : real(0.0);
                 });
               });
             }
@@ -448,7 +469,7 @@ struct op__backward__jagged_attention_9_tiles_step2 {
   }
 };
 
-void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double) {
+void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, double dropout_p_, const jf::Tensor& key_, double attend_kept_scale_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double) {
   const auto fit = in_double ? tiles::Fit::Doubles : tiles::fit_of({q_, k_, grad_out_, v_});
   const jf::Tensor swept1_ = wants_k_ ? jf::temporary(device, fit == tiles::Fit::Doubles ? jf::DType::Float64 : jf::DType::Float32, jf::clamped_mul(jf::clamped_mul(N_, G_), jf::div<i64>(H_, jf::max<i64>(G_, 1)))) : jf::Tensor{};
   const auto grad_bias__totals_ = tiles::zeroed_sums(device, grad_bias_, fit == tiles::Fit::Doubles);
@@ -476,7 +497,7 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
         /* 14 */ {tiles::Use::Squares, 3, 1, false},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__backward__jagged_attention_9_tiles_step1{ends_, G_, offsets_, E_, window_, causal_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, wants_q_, grad_q_, swept1_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), wants_q_ || wants_bias_ && bias_.present || wants_k_, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present, wants_k_ || wants_q_ || wants_bias_ && bias_.present, wants_q_ ? D_ : 0, wants_bias_ && bias_.present, wants_bias_ && bias_.present || wants_q_, grad_bias__totals_}, work, needs, fit);
+        device, op__backward__jagged_attention_9_tiles_step1{ends_, G_, offsets_, E_, window_, causal_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, key_, attend_kept_scale_, v_, wants_k_, wants_q_, grad_q_, swept1_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), wants_q_ || wants_bias_ && bias_.present || wants_k_, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), dropout_p_ != 0.0, double(float(dropout_p_)), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present, wants_k_ || wants_q_ || wants_bias_ && bias_.present, wants_q_ ? D_ : 0, wants_bias_ && bias_.present, wants_bias_ && bias_.present || wants_q_, grad_bias__totals_}, work, needs, fit);
   }
 
   if (wants_v_ || wants_k_) {
@@ -506,7 +527,7 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
         /* 14 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__backward__jagged_attention_9_tiles_step2{ends_, G_, offsets_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, grad_k_, swept1_, jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), jf::div<i64>(H_, jf::max<i64>(G_, 1)), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, wants_k_ ? E_ : 0, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), wants_k_ || wants_v_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, wants_k_ || wants_v_, causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_k_ && bias_.present || wants_v_ && bias_.present, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
+        device, op__backward__jagged_attention_9_tiles_step2{ends_, G_, offsets_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, key_, attend_kept_scale_, v_, wants_k_, grad_k_, swept1_, jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), jf::div<i64>(H_, jf::max<i64>(G_, 1)), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, wants_k_ ? E_ : 0, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), wants_k_ || wants_v_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, wants_k_ || wants_v_, dropout_p_ != 0.0, double(float(dropout_p_)), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_k_ && bias_.present || wants_v_ && bias_.present, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
   }
   tiles::write_sums(device, grad_bias__totals_, grad_bias_, fit == tiles::Fit::Doubles);
 }

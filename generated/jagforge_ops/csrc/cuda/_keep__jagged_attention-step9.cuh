@@ -22,6 +22,8 @@ struct op__keep__jagged_attention_9_tiles_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> k_;
   jf::Array<jf::Half, jf::BFloat16, float, double> bias_;
   i64 P_;
+  jf::Array<int64_t> key_;
+  double attend_kept_scale_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
   jf::Array<double> sum_;
   jf::Array<double> max_;
@@ -35,6 +37,8 @@ struct op__keep__jagged_attention_9_tiles_step1 {
   i64 G_wrapping3_;
   i64 centre_;
   i64 P_sub_;
+  bool dropout_p_ne_;
+  double dropout_p_single_;
   tiles::Slot slots[9];
 
   JF_DEVICE tiles::Bag bag(i64 number) const {
@@ -69,8 +73,8 @@ struct op__keep__jagged_attention_9_tiles_step1 {
         const i64 ends_sub2_ = ends_[b_ + 1] - ends_at2_;
         const i64 offsets_at2_ = offsets_[b_];
         const i64 offsets_sub2_ = offsets_[b_ + 1] - offsets_at2_ - (i_ - offsets_at2_);
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key_ - ends_at2_), offsets_sub2_);
+        keys.keep([&](i64 key2_) JF_LAMBDA {
+          const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_sub2_ - (key2_ - ends_at2_), offsets_sub2_);
           return !causal_ || ends_wrapping_ >= 0 ? !window_.present || value_wrapping_ <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
         });
       });
@@ -97,9 +101,9 @@ struct op__keep__jagged_attention_9_tiles_step1 {
             const i64 ends_sub3_ = ends_[b_ + 1] - ends_at3_;
             const i64 offsets_at3_ = offsets_[b_];
             const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_);
-            keys.each([&](i64 key_) JF_LAMBDA {
-              const i64 centre_max_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key_ - ends_at3_), offsets_sub3_)), P_sub_), 0);
-              square_.at(i_, key_) = bias_.present && jf::below(centre_max_, P_) ? Format::read(bias_, (g_ * H_div_ + r_) * P_ + centre_max_) : real(0.0);
+            keys.each([&](i64 key2_) JF_LAMBDA {
+              const i64 centre_max_ = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key2_ - ends_at3_), offsets_sub3_)), P_sub_), 0);
+              square_.at(i_, key2_) = bias_.present && jf::below(centre_max_, P_) ? Format::read(bias_, (g_ * H_div_ + r_) * P_ + centre_max_) : real(0.0);
             });
           });
         }
@@ -113,12 +117,18 @@ struct op__keep__jagged_attention_9_tiles_step1 {
           });
         }
         totals_.take(sums_, live, totals2_, totals3_);
+        const auto drawn_ = live.kept(dropout_p_ne_, [&](i64 i_, i64 key2_) JF_LAMBDA {
+          return jf::uniform<real>(key_.present ? key_[0] : 0, 0, jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, H_div_), r_), i_, key2_) >= real(dropout_p_single_);
+        });
         auto weights_ = tiles::Pairs<real>{};
+        auto weights2_ = tiles::Pairs<real>{};
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          weights_[k] = Format::exp(sums_[k] - totals_.in_pair(k));
+          weights_[k] = (drawn_ >> k & 1) ? Format::exp(sums_[k] - totals_.in_pair(k)) : real(0.0);
+          const real sums_intrinsic_ = Format::exp(sums_[k] - totals_.in_pair(k));
+          weights2_[k] = sums_intrinsic_;
         });
         totals2_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, columns.first, columns.count(E_)));
-        totals3_.take(weights_, live);
+        totals3_.take(weights2_, live);
       });
       const auto seen_ = tile.sweep(keys_, judge_, narrow_, fetch_, compute_);
       tile.note(has_keys_, seen_);
@@ -132,7 +142,7 @@ struct op__keep__jagged_attention_9_tiles_step1 {
           const bool has_keys_ne_ = has_keys_[i_] != real(0.0);
           const real sum2_element_ = sum2_[i_];
           line.write(tiles::lines<Format>(out_, ((i_ * G_ + g_) * H_div_ + r_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-            return has_keys_ne_ ? real(square2_.at(i_, width_)) / sum2_element_ : real(0.0);
+            return has_keys_ne_ ? real(square2_.at(i_, width_)) * real(attend_kept_scale_) / sum2_element_ : real(0.0);
           });
         });
       });
@@ -146,7 +156,7 @@ struct op__keep__jagged_attention_9_tiles_step1 {
   }
 };
 
-void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& max_, i64 N_, i64 M_, bool in_double) {
+void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, double dropout_p_, const jf::Tensor& key_, double attend_kept_scale_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& max_, i64 N_, i64 M_, bool in_double) {
   const auto fit = in_double ? tiles::Fit::Doubles : tiles::fit_of({q_, k_, v_});
 
   if (true) {
@@ -166,7 +176,7 @@ void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Te
         /* 8 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op__keep__jagged_attention_9_tiles_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, v_, sum_, max_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1}, work, needs, fit);
+        device, op__keep__jagged_attention_9_tiles_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, key_, attend_kept_scale_, v_, sum_, max_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, dropout_p_ != 0.0, double(float(dropout_p_))}, work, needs, fit);
   }
 }
 

@@ -21,12 +21,16 @@ struct op_hstu_attention_5_tiles_step1 {
   jf::Array<jf::Half, jf::BFloat16, float, double> q_;
   jf::Array<jf::Half, jf::BFloat16, float, double> k_;
   i64 max_seq_len_;
+  jf::Array<int64_t> key_;
+  double kept_scale_;
   jf::Array<jf::Half, jf::BFloat16, float, double> v_;
   i64 H_wrapping_;
   i64 merged_;
   bool max_attn_len_eq_;
   bool contextual_seq_len_gt_;
   i64 H_wrapping2_;
+  bool dropout_p_ne_;
+  double dropout_p_single_;
   tiles::Slot slots[6];
 
   JF_DEVICE tiles::Bag bag(i64 number) const {
@@ -55,11 +59,11 @@ struct op_hstu_attention_5_tiles_step1 {
       });
       const auto narrow_ = tiles::named([&](i64 i_, tiles::KeySet& keys) JF_LAMBDA {
         const i64 offsets_at2_ = offsets_[b_];
-        keys.keep([&](i64 key_) JF_LAMBDA {
-          const i64 offsets_wrapping_ = key_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-          const i64 key_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-          const i64 i_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
-          return key_ == i_ || key_min_ < i_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(i_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && i_min_ == 0 && key_min_ < offsets_wrapping_;
+        keys.keep([&](i64 key2_) JF_LAMBDA {
+          const i64 offsets_wrapping_ = key2_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at2_ - merged_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+          const i64 key_min_ = key2_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key2_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+          const i64 i_min_ = key2_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at2_, merged_), 0), offsets_wrapping_) : i64{};
+          return key2_ == i_ || key_min_ < i_min_ && (max_attn_len_eq_ || jf::wrapping_sub<i64>(i_min_, key_min_) <= max_attn_len_) || contextual_seq_len_gt_ && i_min_ == 0 && key_min_ < offsets_wrapping_;
         });
       });
       const auto keys_ = tiles::Range{offsets_[b_], offsets_[b_ + 1]};
@@ -74,11 +78,13 @@ struct op_hstu_attention_5_tiles_step1 {
         rows3_.fetch(v_source_);
       });
       const auto compute_ = tiles::named([&](const tiles::Block& block, tiles::Live& live) JF_LAMBDA {
+        const auto drawn_ = live.kept(dropout_p_ne_, [&](i64 i_, i64 key2_) JF_LAMBDA {
+          return jf::uniform<real>(key_.present ? key_[0] : 0, h_, i_, key2_) >= real(dropout_p_single_);
+        });
         auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(2, block, 0, D_), int(D_), live);
         auto weights_ = tiles::Pairs<real>{};
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          const real dots_mul_ = uniform_ * dots_[k];
-          weights_[k] = dots_mul_ * Format::sigmoid(dots_mul_);
+          weights_[k] = (drawn_ >> k & 1) ? uniform_ * dots_[k] * Format::sigmoid(uniform_ * dots_[k]) : real(0.0);
         });
         totals_.template add<false, false>(weights_, live, tile.template rows<false>(3, block, columns.first, columns.count(E_)));
       });
@@ -90,7 +96,7 @@ struct op_hstu_attention_5_tiles_step1 {
         tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
           const bool has_keys_ne_ = has_keys_[i_] != real(0.0);
           line.write(tiles::lines<Format>(out_, (i_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-            return has_keys_ne_ ? real(square_.at(i_, width_)) / real(max_seq_len_) : real(0.0);
+            return has_keys_ne_ ? real(square_.at(i_, width_)) * real(kept_scale_) / real(max_seq_len_) : real(0.0);
           });
         });
       });
@@ -98,7 +104,7 @@ struct op_hstu_attention_5_tiles_step1 {
   }
 };
 
-void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, i64 N_, bool in_double) {
+void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, const jf::Tensor& v_, i64 N_, bool in_double) {
   const auto fit = in_double ? tiles::Fit::Doubles : tiles::fit_of({q_, k_, v_});
 
   if (true) {
@@ -115,7 +121,7 @@ void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& off
         /* 5 */ {tiles::Use::Squares, 2, 1, false},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
-        device, op_hstu_attention_5_tiles_step1{offsets_, H_, E_, out_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, jf::wrapping_mul<i64>(H_, E_)}, work, needs, fit);
+        device, op_hstu_attention_5_tiles_step1{offsets_, H_, E_, out_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, key_, kept_scale_, v_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, jf::wrapping_mul<i64>(H_, E_), dropout_p_ != 0.0, double(float(dropout_p_))}, work, needs, fit);
   }
 }
 

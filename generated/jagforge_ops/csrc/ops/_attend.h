@@ -15,11 +15,11 @@ void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tenso
 
 void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tensor& key_offsets_, i64 M_, i64 count_);
 
-void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& key_offsets_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
+void shared_map_857e09(jf::Device& device, int first_message, const jf::Tensor& key_offsets_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 H_, i64 G_, double dropout_p_, i64 count_);
 
 void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
 
-void shared_tiles_80507c(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
+void op__attend_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& key_offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double);
 
 }  // namespace steps
 
@@ -48,6 +48,8 @@ struct Failure {
     H_is_wrong_,
     N_overflows2_,
     N_is_wrong2_,
+    dropout_p_is_wrong_,
+    key_is_wrong_,
   };
 };
 
@@ -72,15 +74,19 @@ static const char* const messages[] = {
     /* 17 */ "_attend: bias has {0} elements, but [G, R, P] has {1}",
     /* 18 */ "_attend: 'the size of out' overflows 64 bits, for {0} and {1}",
     /* 19 */ "_attend: out has {0} elements, but [N, G, R, E] has {1}",
-    /* 20 */ "_attend: offsets[{0}] is {1}, but must be 0",
-    /* 21 */ "_attend: offsets[{0}] is {1}, below the {2} before it",
-    /* 22 */ "_attend: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 23 */ "_attend: key_offsets[{0}] is {1}, but must be 0",
-    /* 24 */ "_attend: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 25 */ "_attend: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 26 */ "_attend: '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_attend: 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
-    /* 28 */ "_attend: 'column(j)' is {0}, but bias has {1} entries in dimension 2",
+    /* 20 */ "_attend: the probability dropout_p must be from 0 to 1",
+    /* 21 */ "_attend: key_ must have the shape [1]",
+    /* 22 */ "_attend: offsets[{0}] is {1}, but must be 0",
+    /* 23 */ "_attend: offsets[{0}] is {1}, below the {2} before it",
+    /* 24 */ "_attend: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 25 */ "_attend: key_offsets[{0}] is {1}, but must be 0",
+    /* 26 */ "_attend: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 27 */ "_attend: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 28 */ "_attend: '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
+    /* 29 */ "_attend: 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
+    /* 30 */ "_attend: 'column(j)' is {0}, but bias has {1} entries in dimension 2",
+    /* 31 */ "_attend: 'g * R' overflows 64 bits, for {0} and {1}",
+    /* 32 */ "_attend: 'g * R + r' overflows 64 bits, for {0} and {1}",
     nullptr,
 };
 
@@ -94,6 +100,9 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto window_ = call.maybe<i64>(6);
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
+  const auto dropout_p_ = call.scalar<double>(9);
+  if (dropout_p_ != 0.0) if (!call.tensor(10).present) call.refuse("this call draws random numbers, so it needs the key_ of the forward pass");
+  const auto key_ = call.tensor(10);
 
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
@@ -146,10 +155,10 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // offsets holds offsets within N
-  steps::check_offsets_2d2ebd(device, /* first message */ 20, offsets_, N_, B_ + 1);
+  steps::check_offsets_2d2ebd(device, /* first message */ 22, offsets_, N_, B_ + 1);
 
   // key_offsets holds offsets within M
-  steps::check_offsets_77609b(device, /* first message */ 23, key_offsets_, M_, B_ + 1);
+  steps::check_offsets_77609b(device, /* first message */ 25, key_offsets_, M_, B_ + 1);
   {
     if (jf::mul_overflows<i64>(N_ * H_, E_)) call.fail(Failure::N_overflows2_, N_ * H_, E_);
     const i64 N_mul_ = N_ * H_ * E_;
@@ -159,16 +168,21 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(N_mul2_, E_)) call.fail(Failure::N_overflows2_, N_mul2_, E_);
     if (N_mul_ != N_mul2_ * E_) call.fail(Failure::N_is_wrong2_, N_mul_, N_mul2_ * E_);
   }
+  if (!(dropout_p_ >= 0.0 && dropout_p_ <= 1.0)) call.fail(Failure::dropout_p_is_wrong_);
+  const double kept_scale_ = dropout_p_ < 1.0 ? 1.0 / (1.0 - dropout_p_) : 0.0;
+  call.require_dtype("key_", key_, {jf::DType::Int64});
+  if (key_.present) if (key_.dim != 1) call.fail(Failure::key_is_wrong_);
+  if (key_.present) if (key_.sizes[0] != 1) call.fail(Failure::key_is_wrong_);
 
   // step 1, map: its checks
-  steps::shared_map_32a0fa(device, /* first message */ 26, G_, H_, key_offsets_, offsets_, window_, causal_, bias_, P_, B_);
+  steps::shared_map_857e09(device, /* first message */ 28, key_offsets_, offsets_, window_, causal_, bias_, P_, H_, G_, dropout_p_, B_);
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 1, map: zeros of out
   steps::shared_clear_abe1c8(device, offsets_, B_, G_, H_, E_, out_);
 
   // step 1, map
-  steps::shared_tiles_80507c(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_, jf::holds_double(q_));
+  steps::op__attend_5_tiles(device, B_, offsets_, G_, H_, E_, out_, key_offsets_, window_, causal_, scale_, D_, q_, k_, bias_, P_, dropout_p_, key_, kept_scale_, v_, N_, M_, jf::holds_double(q_));
 
   call.give(out_);
 }

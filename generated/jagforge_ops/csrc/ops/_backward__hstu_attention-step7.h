@@ -29,6 +29,9 @@ struct Operands {
   jf::Tensor q_;
   jf::Tensor k_;
   i64 max_seq_len_;
+  double dropout_p_;
+  jf::Tensor key_;
+  double kept_scale_;
   bool wants_k_;
   jf::Tensor grad_k_;
   jf::Tensor v_;
@@ -64,6 +67,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> q_ = operands.q_;
   const simd::Floats<Element> k_ = operands.k_;
   const i64 max_seq_len_ = operands.max_seq_len_;
+  const double dropout_p_ = operands.dropout_p_;
+  const jf::Array<int64_t> key_ = operands.key_;
+  const double kept_scale_ = operands.kept_scale_;
   const bool wants_k_ = operands.wants_k_;
   const simd::Floats<Element> grad_k_ = operands.grad_k_;
   const simd::Floats<Element> v_ = operands.v_;
@@ -101,13 +107,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const bool j_lt_ = j_min_ < offsets_clamped2_;
             return tiles::verdict(((j_ == most_key ? j_ == least_key : false) ? true : (j_min_ < value_min5_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min6_, j_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? (value_min5_ == 0 ? value_min6_ == 0 : false) : false) ? j_lt_ : false), (!(j_ < least_key ? true : most_key < j_) ? true : (j_min_ < value_min6_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(value_min5_, j_min_) <= max_attn_len_) : false)) ? true : ((contextual_seq_len_ > 0 ? !(value_min6_ < 0 ? true : 0 < value_min5_) : false) ? j_lt_ : false));
           });
-          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+          const auto holds_at_ = tiles::named([&](i64 key2_) JF_LAMBDA {
             const i64 offsets_at3_ = offsets_[b_];
             const i64 merged3_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-            const i64 offsets_wrapping_ = j_ != key_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged3_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-            const i64 j_min2_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
-            const i64 key_min_ = j_ != key_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
-            return j_ == key_ || j_min2_ < key_min_ && (max_attn_len_ == 0 || jf::wrapping_sub<i64>(key_min_, j_min2_) <= max_attn_len_) || contextual_seq_len_ > 0 && key_min_ == 0 && j_min2_ < offsets_wrapping_;
+            const i64 offsets_wrapping_ = j_ != key2_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged3_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+            const i64 j_min2_ = j_ != key2_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(j_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            const i64 key_min_ = j_ != key2_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key2_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            return j_ == key2_ || j_min2_ < key_min_ && (max_attn_len_ == 0 || jf::wrapping_sub<i64>(key_min_, j_min2_) <= max_attn_len_) || contextual_seq_len_ > 0 && key_min_ == 0 && j_min2_ < offsets_wrapping_;
           });
           return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
         });
@@ -135,13 +141,16 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
               const auto dots3_ = dots_in_(worker, block);
               const auto dots4_ = dots_in2_(worker, block);
+              const bool dropout_p_ne_ = dropout_p_ != 0.0;
+              const real dropout_p_single_ = real(double(float(dropout_p_)));
               block.for_spans(simd::kLanes, [&](i64 j_, i64 from, i64 to) JF_LAMBDA {
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
                   const auto dots3_mul_ = real(alpha_) * simd::load(dots3_.row(j_), lanes);
                   const auto dots3_sigmoid_ = simd::sigmoid(dots3_mul_);
                   const auto dots3_silu_ = dots3_mul_ * dots3_sigmoid_;
-                  const auto weight_ = dots3_silu_;
-                  const auto weight2_ = simd::load(dots4_.row(j_), lanes) * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_));
+                  const auto key_if_ = dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, h_, lanes.at, j_), 12806500647122472121UL) : simd::splat(real(0.0));
+                  const auto weight_ = key_if_ >= simd::splat(dropout_p_single_) ? dots3_silu_ : Vec{};
+                  const auto weight2_ = (key_if_ >= simd::splat(dropout_p_single_) ? simd::load(dots4_.row(j_), lanes) : Vec{}) * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_));
                   simd::store(dots4_.row(j_), lanes, weight_);
                   simd::store(dots3_.row(j_), lanes, weight2_);
                 });
@@ -160,7 +169,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               const auto across_ = tile.for_keys(19, block, D_, false);
               if (wants_q_) tile.across(across_, block, dots3_, false, rows_, D_);
               tile.await(h_ * 1 + 0, block);
-              if (wants_q_) grad_q__sums_->add(block, across_, real(alpha_) / real(max_seq_len_), D_, {block.first, h_, 0}, 0);
+              if (wants_q_) grad_q__sums_->add(block, across_, real(kept_scale_) * real(alpha_) / real(max_seq_len_), D_, {block.first, h_, 0}, 0);
               tile.pass(h_ * 1 + 0, block);
             });
           }
@@ -168,7 +177,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             for (i64 j_ = tile.first; j_ < tile.last; ++j_) {
               const bool keys_intrinsic_ = keys_.has_any(j_);
               simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(j_), lanes) / real(max_seq_len_) : simd::splat(real(0.0)));
+                grad_v_.store_in_row((j_ * H_ + h_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(j_), lanes) * real(kept_scale_) / real(max_seq_len_) : simd::splat(real(0.0)));
               });
             }
           }
@@ -176,7 +185,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             for (i64 j_ = tile.first; j_ < tile.last; ++j_) {
               const bool keys_intrinsic2_ = keys_.has_any(j_);
               simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, keys_intrinsic2_ ? simd::load(sums2_.row(j_), lanes) * real(alpha_) / real(max_seq_len_) : simd::splat(real(0.0)));
+                grad_k_.store_in_row((j_ * H_ + h_) * D_, D_, lanes, keys_intrinsic2_ ? simd::load(sums2_.row(j_), lanes) * real(kept_scale_) * real(alpha_) / real(max_seq_len_) : simd::splat(real(0.0)));
               });
             }
           }

@@ -19,7 +19,7 @@ void op_hstu_attention_3_map(jf::Device& device, int first_message, const jf::Te
 
 void op_hstu_attention_4_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 H_, i64 D_, const jf::Tensor& target_);
 
-void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double);
+void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Tensor& grad_v_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, const jf::Tensor& grad_out_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, bool wants_k_, const jf::Tensor& grad_k_, const jf::Tensor& v_, bool wants_q_, const jf::Tensor& grad_q_, i64 N_, bool in_double);
 
 }  // namespace steps
 
@@ -44,6 +44,8 @@ struct Failure {
     B_overflows_,
     offsets_is_wrong2_,
     num_targets_is_wrong2_,
+    dropout_p_is_wrong_,
+    key_is_wrong_,
     grad_out_is_wrong_,
     grad_out_is_wrong2_,
   };
@@ -66,15 +68,17 @@ static const char* const messages[] = {
     /* 13 */ "_backward__hstu_attention: 'B + 1' overflows 64 bits, for {0} and {1}",
     /* 14 */ "_backward__hstu_attention: offsets has {0} entries, but must have {1}, which is B + 1",
     /* 15 */ "_backward__hstu_attention: num_targets has {0} entries, but must have {1}, as offsets has",
-    /* 16 */ "_backward__hstu_attention: grad_out_ does not have the dtype of out",
-    /* 17 */ "_backward__hstu_attention: grad_out_ does not have the shape of out",
-    /* 18 */ "_backward__hstu_attention: offsets[{0}] is {1}, but must be 0",
-    /* 19 */ "_backward__hstu_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 20 */ "_backward__hstu_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 21 */ "_backward__hstu_attention: num_targets[{0}] is {1}, but must be at least 0",
-    /* 22 */ "_backward__hstu_attention: 'row - offsets[b] - merged' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "_backward__hstu_attention: 'len(bag) - merged - (num_targets[b] if given(num_targets) else 0)' overflows 64 bits, for {0} and {1}",
-    /* 24 */ "_backward__hstu_attention: 'place(i) - place(j)' overflows 64 bits, for {0} and {1}",
+    /* 16 */ "_backward__hstu_attention: the probability dropout_p must be from 0 to 1",
+    /* 17 */ "_backward__hstu_attention: key_ must have the shape [1]",
+    /* 18 */ "_backward__hstu_attention: grad_out_ does not have the dtype of out",
+    /* 19 */ "_backward__hstu_attention: grad_out_ does not have the shape of out",
+    /* 20 */ "_backward__hstu_attention: offsets[{0}] is {1}, but must be 0",
+    /* 21 */ "_backward__hstu_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 22 */ "_backward__hstu_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 23 */ "_backward__hstu_attention: num_targets[{0}] is {1}, but must be at least 0",
+    /* 24 */ "_backward__hstu_attention: 'row - offsets[b] - merged' overflows 64 bits, for {0} and {1}",
+    /* 25 */ "_backward__hstu_attention: 'len(bag) - merged - (num_targets[b] if given(num_targets) else 0)' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "_backward__hstu_attention: 'place(i) - place(j)' overflows 64 bits, for {0} and {1}",
     nullptr,
 };
 
@@ -88,8 +92,11 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto num_targets_ = call.tensor(6);
   const auto max_attn_len_ = call.scalar<i64>(7);
   const auto contextual_seq_len_ = call.scalar<i64>(8);
-  const auto grad_out_ = call.tensor(9);
-  const auto wanted_ = call.scalar<i64>(10);
+  const auto dropout_p_ = call.scalar<double>(9);
+  const auto grad_out_ = call.tensor(11);
+  const auto wanted_ = call.scalar<i64>(12);
+  if (dropout_p_ != 0.0) if (!call.tensor(10).present) call.refuse("this call draws random numbers, so it needs the key_ of the forward pass");
+  const auto key_ = call.tensor(10);
 
   const bool wants_q_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_k_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
@@ -122,10 +129,15 @@ static void run(jf::Call& call, jf::Device& device) {
   if (num_targets_.present) if (num_targets_.sizes[0] != B_) call.fail(Failure::num_targets_is_wrong2_, num_targets_.sizes[0], B_);
 
   // offsets holds offsets within N
-  steps::check_offsets_2d2ebd(device, /* first message */ 18, offsets_, N_, B_ + 1);
+  steps::check_offsets_2d2ebd(device, /* first message */ 20, offsets_, N_, B_ + 1);
 
   // num_targets holds at least 0
-  if (num_targets_.present) steps::check_at_least_4f5635(device, /* first message */ 21, num_targets_, B_);
+  if (num_targets_.present) steps::check_at_least_4f5635(device, /* first message */ 23, num_targets_, B_);
+  if (!(dropout_p_ >= 0.0 && dropout_p_ <= 1.0)) call.fail(Failure::dropout_p_is_wrong_);
+  const double kept_scale_ = dropout_p_ < 1.0 ? 1.0 / (1.0 - dropout_p_) : 0.0;
+  call.require_dtype("key_", key_, {jf::DType::Int64});
+  if (key_.present) if (key_.dim != 1) call.fail(Failure::key_is_wrong_);
+  if (key_.present) if (key_.sizes[0] != 1) call.fail(Failure::key_is_wrong_);
   {
     if (!(grad_out_.dtype == v_.dtype)) call.fail(Failure::grad_out_is_wrong_);
     if (grad_out_.dim != 3) call.fail(Failure::grad_out_is_wrong2_);
@@ -135,7 +147,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 1, map: its checks
-  if (wants_v_ || wants_k_ || wants_q_) steps::op_hstu_attention_3_map(device, /* first message */ 22, offsets_, contextual_seq_len_, num_targets_, H_, max_attn_len_, B_);
+  if (wants_v_ || wants_k_ || wants_q_) steps::op_hstu_attention_3_map(device, /* first message */ 24, offsets_, contextual_seq_len_, num_targets_, H_, max_attn_len_, B_);
   const jf::Tensor grad_v_ = wants_v_ ? call.allocate(v_.dtype, {N_, H_, E_}) : jf::Tensor{};
 
   // backward of step 1, map: zeros of grad_v_
@@ -150,7 +162,7 @@ static void run(jf::Call& call, jf::Device& device) {
   if (wants_q_) steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, D_, grad_q_);
 
   // backward of step 1, map
-  if (wants_v_ || wants_k_ || wants_q_) steps::op__backward__hstu_attention_7_tiles(device, B_, offsets_, H_, E_, wants_v_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_q_, grad_q_, N_, jf::holds_double(q_));
+  if (wants_v_ || wants_k_ || wants_q_) steps::op__backward__hstu_attention_7_tiles(device, B_, offsets_, H_, E_, wants_v_, grad_v_, contextual_seq_len_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, dropout_p_, key_, kept_scale_, wants_k_, grad_k_, v_, wants_q_, grad_q_, N_, jf::holds_double(q_));
 
   call.give(grad_q_);
   call.give(grad_k_);

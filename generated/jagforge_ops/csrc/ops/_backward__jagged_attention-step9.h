@@ -33,6 +33,9 @@ struct Operands {
   i64 P_;
   jf::Tensor max_;
   jf::Tensor sum_;
+  double dropout_p_;
+  jf::Tensor key_;
+  double attend_kept_scale_;
   bool wants_bias_;
   jf::Tensor grad_bias_;
   jf::Tensor v_;
@@ -76,6 +79,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const i64 P_ = operands.P_;
   const jf::Array<double> max_ = operands.max_;
   const jf::Array<double> sum_ = operands.sum_;
+  const double dropout_p_ = operands.dropout_p_;
+  const jf::Array<int64_t> key_ = operands.key_;
+  const double attend_kept_scale_ = operands.attend_kept_scale_;
   const bool wants_bias_ = operands.wants_bias_;
   const simd::Floats<Element> grad_bias_ = operands.grad_bias_;
   const simd::Floats<Element> v_ = operands.v_;
@@ -124,10 +130,10 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const i64 ends_clamped4_ = jf::clamped_sub(jf::clamped_sub(ends_sub2_, least_key - ends_at2_), offsets_sub2_);
             return tiles::verdict((!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub2_ <= ends_clamped3_ ? ends_clamped4_ <= window_if2_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped4_) ? (!window_.present ? true : (value_sub2_ <= ends_clamped4_ ? ends_clamped3_ <= window_if2_ : false)) : false);
           });
-          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+          const auto holds_at_ = tiles::named([&](i64 key2_) JF_LAMBDA {
             const i64 ends_at3_ = ends_[b_];
             const i64 offsets_at3_ = offsets_[b_];
-            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_ - (key_ - ends_at3_), offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_));
+            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_ - (key2_ - ends_at3_), offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_));
             return !causal_ || ends_wrapping_ >= 0 ? !window_.present || jf::wrapping_sub<i64>(0, window_.value) <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
           });
           return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
@@ -145,8 +151,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 const i64 offsets_at4_ = offsets_[b_];
                 const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at4_ - (i_ - offsets_at4_);
                 const i64 P_sub_ = P_ - 1;
-                for (i64 key_ = from; key_ < to; ++key_) {
-                  scalars_.row(i_)[key_] = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key_ - ends_at4_), offsets_sub3_)), P_sub_), 0);
+                for (i64 key2_ = from; key2_ < to; ++key2_) {
+                  scalars_.row(i_)[key2_] = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key2_ - ends_at4_), offsets_sub3_)), P_sub_), 0);
                 }
               });
             });
@@ -184,9 +190,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               block.for_queries([&](i64 i_) JF_LAMBDA {
                 tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
                   const i64 H_div2_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
-                  for (i64 key_ = from; key_ < to; ++key_) {
-                    const i64 scalars3_element_ = scalars3_.row(i_)[key_];
-                    scalars2_.row(i_)[key_] = real(bias_.present && jf::below(scalars3_element_, P_) ? bias_[(g_ * H_div2_ + r2_) * P_ + scalars3_element_] : double{});
+                  for (i64 key2_ = from; key2_ < to; ++key2_) {
+                    const i64 scalars3_element_ = scalars3_.row(i_)[key2_];
+                    scalars2_.row(i_)[key2_] = real(bias_.present && jf::below(scalars3_element_, P_) ? bias_[(g_ * H_div2_ + r2_) * P_ + scalars3_element_] : double{});
                   }
                 });
               });
@@ -224,10 +230,14 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               const auto dots4_ = dots_in_(worker, block);
               const auto vectors2_ = vectors_in_(worker, block);
               const auto weights_ = tile.for_pairs(25, block);
+              const bool dropout_p_ne_ = dropout_p_ != 0.0;
+              const i64 R_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+              const i64 g_wrapping_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, R_), r2_);
+              const real dropout_p_single_ = real(double(float(dropout_p_)));
               block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
                 const real numbers_element_ = numbers_[i_];
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                  const auto weight2_ = -(simd::load(dots4_.row(i_), lanes) * numbers_element_ * (simd::load(vectors2_.row(i_), lanes) * numbers_element_));
+                  const auto weight2_ = -(((dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? simd::load(dots4_.row(i_), lanes) * real(attend_kept_scale_) : Vec{}) * numbers_element_ * (simd::load(vectors2_.row(i_), lanes) * numbers_element_));
                   simd::store(weights_.row(i_), lanes, weight2_);
                 });
               });
@@ -240,11 +250,15 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             if (wants_bias_ && bias_.present && vectors_strip2_.lacks(block)) {
               const auto dots5_ = dots_in_(worker, block);
               const auto vectors4_ = vectors_in_(worker, block);
+              const bool dropout_p_ne2_ = dropout_p_ != 0.0;
+              const i64 R2_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+              const i64 g_wrapping2_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, R2_), r2_);
+              const real dropout_p_single2_ = real(double(float(dropout_p_)));
               block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
                 const real numbers_element2_ = numbers_[i_];
                 const real sum2_element_ = real(sum2_[i_]);
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                  const auto weight3_ = (simd::load(dots5_.row(i_), lanes) * numbers_element2_ + sum2_element_) * simd::load(vectors4_.row(i_), lanes);
+                  const auto weight3_ = (((dropout_p_ne2_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping2_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single2_) ? simd::load(dots5_.row(i_), lanes) * real(attend_kept_scale_) : Vec{}) * numbers_element2_ + sum2_element_) * simd::load(vectors4_.row(i_), lanes);
                   simd::store(vectors3_.row(i_), lanes, weight3_);
                 });
               });
@@ -258,13 +272,18 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               const auto dots6_ = dots_in_(worker, block);
               const auto weights2_ = tile.for_pairs(29, block);
               const auto weights3_ = tile.for_pairs(30, block);
+              const bool dropout_p_ne3_ = dropout_p_ != 0.0;
+              const i64 R3_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+              const i64 g_wrapping3_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, R3_), r2_);
+              const real dropout_p_single3_ = real(double(float(dropout_p_)));
               block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
                 const real numbers_element3_ = numbers_[i_];
                 const real sum2_element2_ = real(sum2_[i_]);
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
                   const auto vectors5_element_ = simd::load(vectors5_.row(i_), lanes);
-                  const auto weight4_ = vectors5_element_ * numbers_element3_;
-                  const auto weight5_ = (simd::load(dots6_.row(i_), lanes) * numbers_element3_ + sum2_element2_) * vectors5_element_;
+                  const auto key_if_ = dropout_p_ne3_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping3_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0));
+                  const auto weight4_ = (key_if_ >= simd::splat(dropout_p_single3_) ? vectors5_element_ : Vec{}) * numbers_element3_;
+                  const auto weight5_ = ((key_if_ >= simd::splat(dropout_p_single3_) ? simd::load(dots6_.row(i_), lanes) * real(attend_kept_scale_) : Vec{}) * numbers_element3_ + sum2_element2_) * vectors5_element_;
                   simd::store(weights2_.row(i_), lanes, weight4_);
                   simd::store(weights3_.row(i_), lanes, weight5_);
                 });
@@ -277,8 +296,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               if (wants_bias_ && bias_.present) {
                 block.for_queries([&](i64 i_) JF_LAMBDA {
                   tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
-                    for (i64 key_ = from; key_ < to; ++key_) {
-                      grad_bias__part_.add((g_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r2_) * P_ + scalars5_.row(i_)[key_], double(weights3_.row(i_)[key_]));
+                    for (i64 key2_ = from; key2_ < to; ++key2_) {
+                      const i64 R4_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+                      grad_bias__part_.add((g_ * R4_ + r2_) * P_ + scalars5_.row(i_)[key2_], double(weights3_.row(i_)[key2_]));
                     }
                   });
                 });
@@ -292,7 +312,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 tile.carry(sums_, block.number, keys_.count());
               }
               tile.await(g_ * 2 + 1, block);
-              if (wants_v_) grad_v__sums_->add(block, across_, real(1.0), E_, {block.first, g_, 0}, 0);
+              if (wants_v_) grad_v__sums_->add(block, across_, real(attend_kept_scale_), E_, {block.first, g_, 0}, 0);
               if (wants_k_) grad_k__sums_->add(block, across2_, real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1)))), D_, {block.first, g_, 0}, 0);
               tile.pass(g_ * 2 + 1, block);
             });

@@ -17,13 +17,13 @@ void op_jagged_attention_3_map(jf::Device& device, int first_message, i64 riders
 
 void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tensor& ends_, i64 M_, i64 count_);
 
-void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
+void shared_map_857e09(jf::Device& device, int first_message, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 H_, i64 G_, double dropout_p_, i64 count_);
 
 void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 D_, const jf::Tensor& target_);
 
 void op__backward__jagged_attention_6_clear(jf::Device& device, const jf::Tensor& ends_, i64 B_, i64 G_, i64 D_, const jf::Tensor& target_);
 
-void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double);
+void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& ends_, i64 G_, const jf::Tensor& offsets_, i64 H_, i64 E_, bool wants_v_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& grad_v_, const jf::Tensor& grad_out_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& max_, const jf::Tensor& sum_, double dropout_p_, const jf::Tensor& key_, double attend_kept_scale_, bool wants_bias_, const jf::Tensor& grad_bias_, const jf::Tensor& v_, bool wants_k_, const jf::Tensor& grad_k_, bool wants_q_, const jf::Tensor& grad_q_, i64 M_, i64 N_, bool in_double);
 
 // backward of step 2, call of _attend: step 1, map: zeros of grad_v_
 struct op__backward__jagged_attention_6_clear_step {
@@ -95,12 +95,14 @@ struct Failure {
     H_is_wrong2_,
     bias_is_wrong3_,
     key_offsets_is_wrong3_,
+    key_is_wrong_,
     N_overflows2_,
     N_is_wrong2_,
     H_overflows2_,
     H_is_wrong3_,
     N_overflows3_,
     N_is_wrong3_,
+    dropout_p_is_wrong_,
     N_is_wrong4_,
     max_is_wrong_,
     sum_is_wrong_,
@@ -132,35 +134,39 @@ static const char* const messages[] = {
     /* 19 */ "_backward__jagged_attention: q has {0} heads, which is not a multiple of the {1} of k",
     /* 20 */ "_backward__jagged_attention: bias has no columns",
     /* 21 */ "_backward__jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets",
-    /* 22 */ "_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "_backward__jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}",
-    /* 24 */ "_backward__jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "_backward__jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}",
-    /* 26 */ "_backward__jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "_backward__jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}",
-    /* 28 */ "_backward__jagged_attention: out has {0} elements, but [N, G, R, E] has {1}",
-    /* 29 */ "_backward__jagged_attention: max_ does not have the shape of max_",
-    /* 30 */ "_backward__jagged_attention: sum_ does not have the shape of sum_",
-    /* 31 */ "_backward__jagged_attention: grad_out_ does not have the dtype of out",
-    /* 32 */ "_backward__jagged_attention: grad_out_ does not have the shape of out",
-    /* 33 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
-    /* 34 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 35 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 36 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
-    /* 37 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 38 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 39 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
-    /* 40 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 41 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 42 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
-    /* 43 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 44 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 45 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be 0",
-    /* 46 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, below the {2} before it",
-    /* 47 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 48 */ "_backward__jagged_attention: in _attend, '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
-    /* 49 */ "_backward__jagged_attention: in _attend, 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
-    /* 50 */ "_backward__jagged_attention: in _attend, 'column(j)' is {0}, but bias has {1} entries in dimension 2",
+    /* 22 */ "_backward__jagged_attention: key_ must have the shape [1]",
+    /* 23 */ "_backward__jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "_backward__jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}",
+    /* 25 */ "_backward__jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "_backward__jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}",
+    /* 27 */ "_backward__jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}",
+    /* 28 */ "_backward__jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}",
+    /* 29 */ "_backward__jagged_attention: in _attend, the probability dropout_p must be from 0 to 1",
+    /* 30 */ "_backward__jagged_attention: out has {0} elements, but [N, G, R, E] has {1}",
+    /* 31 */ "_backward__jagged_attention: max_ does not have the shape of max_",
+    /* 32 */ "_backward__jagged_attention: sum_ does not have the shape of sum_",
+    /* 33 */ "_backward__jagged_attention: grad_out_ does not have the dtype of out",
+    /* 34 */ "_backward__jagged_attention: grad_out_ does not have the shape of out",
+    /* 35 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
+    /* 36 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 37 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 38 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
+    /* 39 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 40 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 41 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be 0",
+    /* 42 */ "_backward__jagged_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 43 */ "_backward__jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 44 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be 0",
+    /* 45 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 46 */ "_backward__jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 47 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be 0",
+    /* 48 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, below the {2} before it",
+    /* 49 */ "_backward__jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 50 */ "_backward__jagged_attention: in _attend, '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
+    /* 51 */ "_backward__jagged_attention: in _attend, 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
+    /* 52 */ "_backward__jagged_attention: in _attend, 'column(j)' is {0}, but bias has {1} entries in dimension 2",
+    /* 53 */ "_backward__jagged_attention: in _attend, 'g * R' overflows 64 bits, for {0} and {1}",
+    /* 54 */ "_backward__jagged_attention: in _attend, 'g * R + r' overflows 64 bits, for {0} and {1}",
     nullptr,
 };
 
@@ -174,10 +180,13 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto window_ = call.maybe<i64>(6);
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
-  const auto grad_out_ = call.tensor(9);
-  const auto wanted_ = call.scalar<i64>(10);
-  const auto max_ = call.tensor(11);
-  const auto sum_ = call.tensor(12);
+  const auto dropout_p_ = call.scalar<double>(9);
+  const auto grad_out_ = call.tensor(11);
+  const auto wanted_ = call.scalar<i64>(12);
+  const auto max_ = call.tensor(13);
+  const auto sum_ = call.tensor(14);
+  if (dropout_p_ != 0.0) if (!call.tensor(10).present) call.refuse("this call draws random numbers, so it needs the key_ of the forward pass");
+  const auto key_ = call.tensor(10);
 
   const bool wants_q_ = jf::mod<i64>(wanted_, 2) == 1;
   const bool wants_k_ = jf::mod<i64>(jf::div<i64>(wanted_, 2), 2) == 1;
@@ -242,15 +251,18 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides2_ = device.kCarriesChecks && (!key_offsets_.present || B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048) && B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 33, offsets_, N_, B_ + 1);
+  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 35, offsets_, N_, B_ + 1);
   const bool rides_ = device.kCarriesChecks && (!key_offsets_.present || B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048);
 
   // key_offsets holds offsets within M
-  if (!rides_ && key_offsets_.present) steps::check_offsets_2d2ebd(device, /* first message */ 36, key_offsets_, M_, B_ + 1);
+  if (!rides_ && key_offsets_.present) steps::check_offsets_2d2ebd(device, /* first message */ 38, key_offsets_, M_, B_ + 1);
   const jf::Tensor ends_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // step 1, map
-  steps::op_jagged_attention_3_map(device, /* first message */ 39, (rides2_ ? B_ + 1 : 0) + (rides_ && key_offsets_.present ? B_ + 1 : 0), key_offsets_, offsets_, rides2_, B_, N_, M_, ends_, B_ + 1);
+  steps::op_jagged_attention_3_map(device, /* first message */ 41, (rides2_ ? B_ + 1 : 0) + (rides_ && key_offsets_.present ? B_ + 1 : 0), key_offsets_, offsets_, rides2_, B_, N_, M_, ends_, B_ + 1);
+  call.require_dtype("key_", key_, {jf::DType::Int64});
+  if (key_.present) if (key_.dim != 1) call.fail(Failure::key_is_wrong_);
+  if (key_.present) if (key_.sizes[0] != 1) call.fail(Failure::key_is_wrong_);
   {
     if (jf::mul_overflows<i64>(N_ * H_, D_)) call.fail(Failure::N_overflows2_, N_ * H_, D_);
     const i64 N_mul_ = N_ * H_ * D_;
@@ -272,7 +284,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 2, call of _attend: key_offsets holds offsets within M
-  steps::check_offsets_77609b(device, /* first message */ 45, ends_, M_, B_ + 1);
+  steps::check_offsets_77609b(device, /* first message */ 47, ends_, M_, B_ + 1);
   {
     if (jf::mul_overflows<i64>(N_ * H_, E_)) call.fail(Failure::N_overflows3_, N_ * H_, E_);
     const i64 N_mul_ = N_ * H_ * E_;
@@ -280,6 +292,8 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(N_mul2_, E_)) call.fail(Failure::N_overflows3_, N_mul2_, E_);
     if (N_mul_ != N_mul2_ * E_) call.fail(Failure::N_is_wrong3_, N_mul_, N_mul2_ * E_);
   }
+  if (!(dropout_p_ >= 0.0 && dropout_p_ <= 1.0)) call.fail(Failure::dropout_p_is_wrong_);
+  const double attend_kept_scale_ = dropout_p_ < 1.0 ? 1.0 / (1.0 - dropout_p_) : 0.0;
   {
     const i64 N_mul_ = N_ * H_ * E_;
     const i64 N_mul2_ = N_ * G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * E_;
@@ -308,7 +322,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // backward of step 2, call of _attend: step 1, map: its checks
-  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::shared_map_32a0fa(device, /* first message */ 48, G_, H_, ends_, offsets_, window_, causal_, bias_, P_, B_);
+  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::shared_map_857e09(device, /* first message */ 50, ends_, offsets_, window_, causal_, bias_, P_, H_, G_, dropout_p_, B_);
   const jf::Tensor grad_v_ = wants_v_ ? call.allocate(v_.dtype, {M_, G_, E_}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map: zeros of grad_v_
@@ -324,7 +338,7 @@ static void run(jf::Call& call, jf::Device& device) {
   const jf::Tensor grad_bias_ = wants_bias_ && bias_.present ? call.allocate(bias_.dtype, {H_, P_}) : jf::Tensor{};
 
   // backward of step 2, call of _attend: step 1, map
-  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::op__backward__jagged_attention_9_tiles(device, B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, jf::holds_double(q_));
+  if (wants_v_ || wants_bias_ && bias_.present || wants_k_ || wants_q_) steps::op__backward__jagged_attention_9_tiles(device, B_, ends_, G_, offsets_, H_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, scale_, D_, q_, k_, bias_, P_, max_, sum_, dropout_p_, key_, attend_kept_scale_, wants_bias_, grad_bias_, v_, wants_k_, grad_k_, wants_q_, grad_q_, M_, N_, jf::holds_double(q_));
 
   call.give(grad_q_);
   call.give(grad_k_);

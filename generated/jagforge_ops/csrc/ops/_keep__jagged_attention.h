@@ -17,13 +17,409 @@ void op_jagged_attention_3_map(jf::Device& device, int first_message, i64 riders
 
 void check_offsets_77609b(jf::Device& device, int first_message, const jf::Tensor& ends_, i64 M_, i64 count_);
 
-void shared_map_32a0fa(jf::Device& device, int first_message, i64 G_, i64 H_, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 count_);
-
 void shared_clear_abe1c8(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, i64 E_, const jf::Tensor& target_);
 
 void op__keep__jagged_attention_7_clear(jf::Device& device, const jf::Tensor& offsets_, i64 B_, i64 G_, i64 H_, const jf::Tensor& target_);
 
-void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& max_, i64 N_, i64 M_, bool in_double);
+void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, double dropout_p_, const jf::Tensor& key_, double attend_kept_scale_, const jf::Tensor& v_, const jf::Tensor& sum_, const jf::Tensor& max_, i64 N_, i64 M_, bool in_double);
+
+// step 2, call of _attend: step 1, map: its checks
+struct op__keep__jagged_attention_5_map_step {
+  int first_message;
+  jf::Array<int64_t> ends_;
+  jf::Array<int32_t, int64_t> offsets_;
+  jf::Maybe<i64> window_;
+  bool causal_;
+  jf::Array<jf::Half, jf::BFloat16, float, double> bias_;
+  i64 P_;
+  i64 H_;
+  i64 G_;
+  double dropout_p_;
+
+  struct Failure {
+    enum { ends_overflows_, centre_overflows_, column_out_of_range_, g_overflows_, g_overflows2_ };
+  };
+  using Modes = jf::Modes<0>;
+  struct Values {
+  };
+  struct Hoisted {
+    bool window_not_;
+    i64 window_if_;
+    bool bias_not_;
+    i64 centre_;
+    i64 R_;
+    i64 value_sub_;
+    i64 R_sub_;
+    bool value_not_;
+    bool value_not2_;
+  };
+
+  JF_INLINE Hoisted hoist(i64) const {
+    Hoisted result;
+    const bool window_not_ = !window_.present;
+    const i64 window_if_ = window_.present ? window_.value : 0;
+    const bool bias_not_ = !bias_.present;
+    const i64 centre_ = causal_ ? 0 : jf::div<i64>(P_, 2);
+    const i64 R_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+    const i64 value_sub_ = 0 - window_if_;
+    const i64 R_sub_ = R_ - 1;
+    const bool value_not_ = !(jf::mul_overflows<i64>(0, R_) ? true : jf::mul_overflows<i64>(G_ - 1, R_));
+    const bool value_not2_ = !(((jf::add_overflows<i64>(jf::min<i64>(0 * R_, jf::clamped_mul(G_ - 1, R_)), 0) ? true : jf::add_overflows<i64>(jf::min<i64>(0 * R_, jf::clamped_mul(G_ - 1, R_)), R_sub_)) ? true : jf::add_overflows<i64>(jf::max<i64>(0 * R_, jf::clamped_mul(G_ - 1, R_)), 0)) ? true : jf::add_overflows<i64>(jf::max<i64>(0 * R_, jf::clamped_mul(G_ - 1, R_)), R_sub_));
+    result.window_not_ = window_not_;
+    result.window_if_ = window_if_;
+    result.bias_not_ = bias_not_;
+    result.centre_ = centre_;
+    result.R_ = R_;
+    result.value_sub_ = value_sub_;
+    result.R_sub_ = R_sub_;
+    result.value_not_ = value_not_;
+    result.value_not2_ = value_not2_;
+    return result;
+  }
+
+  template <class Context>
+  JF_INLINE bool compute(Context& context, const Hoisted& hoisted, i64 b_, Values& result) const {
+    const i64 ends_at_ = ends_[b_ + 1];
+    const i64 ends_at2_ = ends_[b_];
+    const i64 ends_max_ = jf::max<i64>(jf::clamped_sub(ends_at_ - ends_at2_, ends_at_ - 1 - ends_at2_), 0);
+    const i64 offsets_at_ = offsets_[b_ + 1];
+    const i64 offsets_at2_ = offsets_[b_];
+    const i64 offsets_max_ = jf::max<i64>(jf::clamped_sub(offsets_at_ - offsets_at2_, offsets_at_ - 1 - offsets_at2_), 0);
+    const i64 offsets_clamped_ = jf::clamped_sub(offsets_at_ - offsets_at2_, offsets_at2_ - offsets_at2_);
+    const i64 ends_clamped_ = jf::clamped_sub(ends_at_ - ends_at2_, ends_at2_ - ends_at2_);
+    const bool value_not_ = !(((jf::sub_overflows<i64>(ends_max_, offsets_max_) ? true : jf::sub_overflows<i64>(ends_max_, offsets_clamped_)) ? true : jf::sub_overflows<i64>(ends_clamped_, offsets_max_)) ? true : jf::sub_overflows<i64>(ends_clamped_, offsets_clamped_));
+    const bool value_not2_ = !((hoisted.window_not_ ? true : (hoisted.value_sub_ <= jf::clamped_sub(ends_clamped_, offsets_max_) ? jf::clamped_sub(ends_max_, offsets_clamped_) <= hoisted.window_if_ : false)) ? (!causal_ ? true : 0 <= jf::clamped_sub(ends_clamped_, offsets_max_)) : false);
+    const bool value_select_ = hoisted.bias_not_ ? true : ((value_not_ ? !(jf::add_overflows<i64>(hoisted.centre_, jf::clamped_sub(ends_max_, offsets_clamped_)) ? true : jf::add_overflows<i64>(hoisted.centre_, jf::clamped_sub(ends_clamped_, offsets_max_))) : false) ? (jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, jf::clamped_sub(ends_max_, offsets_clamped_)), P_ - 1), 0) >= 0 ? jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, jf::clamped_sub(ends_clamped_, offsets_max_)), P_ - 1), 0) < P_ : false) : false);
+    const bool value_select2_ = value_not_ ? (value_not2_ ? true : value_select_) : false;
+    if (!((((value_not_ ? (value_not2_ ? true : ((value_select_ ? hoisted.value_not_ : false) ? hoisted.value_not2_ : false)) : false) ? value_not_ : false) ? (0 < 0 ? true : (value_not_ ? value_select2_ : false)) : false) ? (0 < 0 ? true : value_select2_) : false)) {
+      for (i64 i_ = offsets_at2_; i_ < offsets_at_; ++i_) {
+        const i64 offsets_sub_ = offsets_at_ - offsets_at2_ - (i_ - offsets_at2_);
+        const bool value_not3_ = !(jf::sub_overflows<i64>(ends_max_, offsets_sub_) ? true : jf::sub_overflows<i64>(ends_clamped_, offsets_sub_));
+        const i64 ends_clamped2_ = jf::clamped_sub(ends_clamped_, offsets_sub_);
+        const i64 ends_clamped3_ = jf::clamped_sub(ends_max_, offsets_sub_);
+        const bool value_not4_ = !((hoisted.window_not_ ? true : (hoisted.value_sub_ <= ends_clamped2_ ? ends_clamped3_ <= hoisted.window_if_ : false)) ? (!causal_ ? true : 0 <= ends_clamped2_) : false);
+        const bool value_select3_ = hoisted.bias_not_ ? true : ((value_not3_ ? !(jf::add_overflows<i64>(hoisted.centre_, ends_clamped3_) ? true : jf::add_overflows<i64>(hoisted.centre_, ends_clamped2_)) : false) ? (jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, ends_clamped3_), P_ - 1), 0) >= 0 ? jf::max<i64>(jf::min<i64>(jf::clamped_add(hoisted.centre_, ends_clamped2_), P_ - 1), 0) < P_ : false) : false);
+        const bool value_select4_ = value_not3_ ? (value_not4_ ? true : value_select3_) : false;
+        const bool value_select5_ = 0 < 0 ? true : (value_not3_ ? value_select4_ : false);
+        const bool value_select6_ = 0 < 0 ? true : value_select4_;
+        if (!((((value_not3_ ? (value_not4_ ? true : ((value_select3_ ? hoisted.value_not_ : false) ? hoisted.value_not2_ : false)) : false) ? value_not3_ : false) ? value_select5_ : false) ? value_select6_ : false)) {
+          for (i64 g_ = 0; g_ < G_; ++g_) {
+            const bool g_not_ = !jf::mul_overflows<i64>(g_, hoisted.R_);
+            const bool g_select_ = value_select3_ ? g_not_ : false;
+            if (!((((value_not3_ ? (value_not4_ ? true : (g_select_ ? !(jf::add_overflows<i64>(jf::clamped_mul(g_, hoisted.R_), 0) ? true : jf::add_overflows<i64>(jf::clamped_mul(g_, hoisted.R_), hoisted.R_sub_)) : false)) : false) ? value_not3_ : false) ? value_select5_ : false) ? value_select6_ : false)) {
+              for (i64 r_ = 0; r_ < hoisted.R_; ++r_) {
+                if (!(value_not3_ ? (value_not4_ ? true : (g_select_ ? !jf::add_overflows<i64>(jf::clamped_mul(g_, hoisted.R_), r_) : false)) : false)) {
+                  for (i64 j_ = ends_at2_; j_ < ends_at_; ++j_) {
+                    bool value_if_ = bool{};
+                    if (hoisted.window_not_) {
+                      value_if_ = true;
+                    } else {
+                      const i64 ends_sub_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                      const bool ends_not_ = !jf::sub_overflows<i64>(ends_sub_, offsets_sub_);
+                      if (!ends_not_) return context.fail(first_message + Failure::ends_overflows_, ends_sub_, offsets_sub_);
+                      bool value_and_ = bool{};
+                      if (true) {
+                        const i64 distance_ = ends_sub_ - offsets_sub_;
+                        const bool value_le_ = 0 - window_.value <= distance_;
+                        value_and_ = value_le_ ? true : true;
+                      } else {
+                        value_and_ = false;
+                      }
+                      value_if_ = value_and_;
+                    }
+                    bool near_ = bool{};
+                    if (hoisted.window_not_) {
+                      near_ = true;
+                    } else {
+                      const i64 ends_sub2_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                      const bool ends_not2_ = !jf::sub_overflows<i64>(ends_sub2_, offsets_sub_);
+                      if (!ends_not2_) return context.fail(first_message + Failure::ends_overflows_, ends_sub2_, offsets_sub_);
+                      const i64 distance2_ = ends_sub2_ - offsets_sub_;
+                      const bool value_le2_ = 0 - window_.value <= distance2_;
+                      near_ = value_le2_ && distance2_ <= window_.value;
+                    }
+                    if (near_) {
+                      bool value_if2_ = bool{};
+                      if (!causal_) {
+                        value_if2_ = true;
+                      } else {
+                        const i64 ends_sub3_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not3_ = !jf::sub_overflows<i64>(ends_sub3_, offsets_sub_);
+                        if (!ends_not3_) return context.fail(first_message + Failure::ends_overflows_, ends_sub3_, offsets_sub_);
+                        value_if2_ = true;
+                      }
+                    }
+                    bool seen_ = bool{};
+                    if (near_) {
+                      bool causal_or_ = bool{};
+                      if (!causal_) {
+                        causal_or_ = true;
+                      } else {
+                        const i64 ends_sub4_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not4_ = !jf::sub_overflows<i64>(ends_sub4_, offsets_sub_);
+                        if (!ends_not4_) return context.fail(first_message + Failure::ends_overflows_, ends_sub4_, offsets_sub_);
+                        const i64 distance3_ = ends_sub4_ - offsets_sub_;
+                        causal_or_ = distance3_ >= 0;
+                      }
+                      seen_ = causal_or_;
+                    } else {
+                      seen_ = false;
+                    }
+                    if (seen_) {
+                      if (bias_.present) {
+                        const i64 ends_sub5_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not5_ = !jf::sub_overflows<i64>(ends_sub5_, offsets_sub_);
+                        if (!ends_not5_) return context.fail(first_message + Failure::ends_overflows_, ends_sub5_, offsets_sub_);
+                        const i64 distance4_ = ends_sub5_ - offsets_sub_;
+                        const bool centre_not_ = !jf::add_overflows<i64>(hoisted.centre_, distance4_);
+                        if (!centre_not_) return context.fail(first_message + Failure::centre_overflows_, hoisted.centre_, distance4_);
+                        const i64 column_ = jf::max<i64>(jf::min<i64>(hoisted.centre_ + distance4_, P_ - 1), 0);
+                        if (!jf::below(column_, P_)) return context.fail(first_message + Failure::column_out_of_range_, column_, P_);
+                      }
+                      if (dropout_p_ != 0.0) {
+                        if (!g_not_) return context.fail(first_message + Failure::g_overflows_, g_, hoisted.R_);
+                        if (jf::add_overflows<i64>(g_ * hoisted.R_, r_)) return context.fail(first_message + Failure::g_overflows2_, g_ * hoisted.R_, r_);
+                      }
+                    }
+                  }
+                }
+                if (r_ <= 0) {
+                  if (!value_not3_) {
+                    for (i64 j_ = ends_at2_; j_ < ends_at_; ++j_) {
+                      bool value_if3_ = bool{};
+                      if (hoisted.window_not_) {
+                        value_if3_ = true;
+                      } else {
+                        const i64 ends_sub6_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not6_ = !jf::sub_overflows<i64>(ends_sub6_, offsets_sub_);
+                        if (!ends_not6_) return context.fail(first_message + Failure::ends_overflows_, ends_sub6_, offsets_sub_);
+                        bool value_and2_ = bool{};
+                        if (true) {
+                          const i64 distance5_ = ends_sub6_ - offsets_sub_;
+                          const bool value_le3_ = 0 - window_.value <= distance5_;
+                          value_and2_ = value_le3_ ? true : true;
+                        } else {
+                          value_and2_ = false;
+                        }
+                        value_if3_ = value_and2_;
+                      }
+                      bool near2_ = bool{};
+                      if (hoisted.window_not_) {
+                        near2_ = true;
+                      } else {
+                        const i64 ends_sub7_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not7_ = !jf::sub_overflows<i64>(ends_sub7_, offsets_sub_);
+                        if (!ends_not7_) return context.fail(first_message + Failure::ends_overflows_, ends_sub7_, offsets_sub_);
+                        const i64 distance6_ = ends_sub7_ - offsets_sub_;
+                        const bool value_le4_ = 0 - window_.value <= distance6_;
+                        near2_ = value_le4_ && distance6_ <= window_.value;
+                      }
+                      if (near2_) {
+                        bool value_if4_ = bool{};
+                        if (!causal_) {
+                          value_if4_ = true;
+                        } else {
+                          const i64 ends_sub8_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                          const bool ends_not8_ = !jf::sub_overflows<i64>(ends_sub8_, offsets_sub_);
+                          if (!ends_not8_) return context.fail(first_message + Failure::ends_overflows_, ends_sub8_, offsets_sub_);
+                          value_if4_ = true;
+                        }
+                      }
+                    }
+                  }
+                }
+                if (r_ <= 0) {
+                  bool seen_any_ = false;
+                  for (i64 j_ = ends_at2_; j_ < ends_at_; ++j_) {
+                    bool near3_ = bool{};
+                    if (hoisted.window_not_) {
+                      near3_ = true;
+                    } else {
+                      const i64 ends_sub9_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                      if (jf::sub_overflows<i64>(ends_sub9_, offsets_sub_)) return context.fail(first_message + Failure::ends_overflows_, ends_sub9_, offsets_sub_);
+                      const i64 distance7_ = ends_sub9_ - offsets_sub_;
+                      near3_ = 0 - window_.value <= distance7_ && distance7_ <= window_.value;
+                    }
+                    bool seen2_ = bool{};
+                    if (near3_) {
+                      bool causal_or2_ = bool{};
+                      if (!causal_) {
+                        causal_or2_ = true;
+                      } else {
+                        const i64 ends_sub10_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        if (jf::sub_overflows<i64>(ends_sub10_, offsets_sub_)) return context.fail(first_message + Failure::ends_overflows_, ends_sub10_, offsets_sub_);
+                        const i64 distance8_ = ends_sub10_ - offsets_sub_;
+                        causal_or2_ = distance8_ >= 0;
+                      }
+                      seen2_ = causal_or2_;
+                    } else {
+                      seen2_ = false;
+                    }
+                    seen_any_ = jf::max<bool>(seen_any_, seen2_);
+                  }
+                  if (seen_any_) {
+                    if (!value_select4_) {
+                      for (i64 j_ = ends_at2_; j_ < ends_at_; ++j_) {
+                        bool value_if5_ = bool{};
+                        if (hoisted.window_not_) {
+                          value_if5_ = true;
+                        } else {
+                          const i64 ends_sub11_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                          const bool ends_not9_ = !jf::sub_overflows<i64>(ends_sub11_, offsets_sub_);
+                          if (!ends_not9_) return context.fail(first_message + Failure::ends_overflows_, ends_sub11_, offsets_sub_);
+                          bool value_and3_ = bool{};
+                          if (true) {
+                            const i64 distance9_ = ends_sub11_ - offsets_sub_;
+                            const bool value_le5_ = 0 - window_.value <= distance9_;
+                            value_and3_ = value_le5_ ? true : true;
+                          } else {
+                            value_and3_ = false;
+                          }
+                          value_if5_ = value_and3_;
+                        }
+                        bool near4_ = bool{};
+                        if (hoisted.window_not_) {
+                          near4_ = true;
+                        } else {
+                          const i64 ends_sub12_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                          const bool ends_not10_ = !jf::sub_overflows<i64>(ends_sub12_, offsets_sub_);
+                          if (!ends_not10_) return context.fail(first_message + Failure::ends_overflows_, ends_sub12_, offsets_sub_);
+                          const i64 distance10_ = ends_sub12_ - offsets_sub_;
+                          const bool value_le6_ = 0 - window_.value <= distance10_;
+                          near4_ = value_le6_ && distance10_ <= window_.value;
+                        }
+                        if (near4_) {
+                          bool value_if6_ = bool{};
+                          if (!causal_) {
+                            value_if6_ = true;
+                          } else {
+                            const i64 ends_sub13_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                            const bool ends_not11_ = !jf::sub_overflows<i64>(ends_sub13_, offsets_sub_);
+                            if (!ends_not11_) return context.fail(first_message + Failure::ends_overflows_, ends_sub13_, offsets_sub_);
+                            value_if6_ = true;
+                          }
+                        }
+                        bool seen3_ = bool{};
+                        if (near4_) {
+                          bool causal_or3_ = bool{};
+                          if (!causal_) {
+                            causal_or3_ = true;
+                          } else {
+                            const i64 ends_sub14_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                            const bool ends_not12_ = !jf::sub_overflows<i64>(ends_sub14_, offsets_sub_);
+                            if (!ends_not12_) return context.fail(first_message + Failure::ends_overflows_, ends_sub14_, offsets_sub_);
+                            const i64 distance11_ = ends_sub14_ - offsets_sub_;
+                            causal_or3_ = distance11_ >= 0;
+                          }
+                          seen3_ = causal_or3_;
+                        } else {
+                          seen3_ = false;
+                        }
+                        if (seen3_) {
+                          if (bias_.present) {
+                            const i64 ends_sub15_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                            const bool ends_not13_ = !jf::sub_overflows<i64>(ends_sub15_, offsets_sub_);
+                            if (!ends_not13_) return context.fail(first_message + Failure::ends_overflows_, ends_sub15_, offsets_sub_);
+                            const i64 distance12_ = ends_sub15_ - offsets_sub_;
+                            const bool centre_not2_ = !jf::add_overflows<i64>(hoisted.centre_, distance12_);
+                            if (!centre_not2_) return context.fail(first_message + Failure::centre_overflows_, hoisted.centre_, distance12_);
+                            const i64 column2_ = jf::max<i64>(jf::min<i64>(hoisted.centre_ + distance12_, P_ - 1), 0);
+                            if (!jf::below(column2_, P_)) return context.fail(first_message + Failure::column_out_of_range_, column2_, P_);
+                          }
+                        }
+                      }
+                    }
+                  }
+                }
+                if (r_ <= 0) {
+                  if (!value_select4_) {
+                    for (i64 j_ = ends_at2_; j_ < ends_at_; ++j_) {
+                      bool value_if7_ = bool{};
+                      if (hoisted.window_not_) {
+                        value_if7_ = true;
+                      } else {
+                        const i64 ends_sub16_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not14_ = !jf::sub_overflows<i64>(ends_sub16_, offsets_sub_);
+                        if (!ends_not14_) return context.fail(first_message + Failure::ends_overflows_, ends_sub16_, offsets_sub_);
+                        bool value_and4_ = bool{};
+                        if (true) {
+                          const i64 distance13_ = ends_sub16_ - offsets_sub_;
+                          const bool value_le7_ = 0 - window_.value <= distance13_;
+                          value_and4_ = value_le7_ ? true : true;
+                        } else {
+                          value_and4_ = false;
+                        }
+                        value_if7_ = value_and4_;
+                      }
+                      bool near5_ = bool{};
+                      if (hoisted.window_not_) {
+                        near5_ = true;
+                      } else {
+                        const i64 ends_sub17_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                        const bool ends_not15_ = !jf::sub_overflows<i64>(ends_sub17_, offsets_sub_);
+                        if (!ends_not15_) return context.fail(first_message + Failure::ends_overflows_, ends_sub17_, offsets_sub_);
+                        const i64 distance14_ = ends_sub17_ - offsets_sub_;
+                        const bool value_le8_ = 0 - window_.value <= distance14_;
+                        near5_ = value_le8_ && distance14_ <= window_.value;
+                      }
+                      if (near5_) {
+                        bool value_if8_ = bool{};
+                        if (!causal_) {
+                          value_if8_ = true;
+                        } else {
+                          const i64 ends_sub18_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                          const bool ends_not16_ = !jf::sub_overflows<i64>(ends_sub18_, offsets_sub_);
+                          if (!ends_not16_) return context.fail(first_message + Failure::ends_overflows_, ends_sub18_, offsets_sub_);
+                          value_if8_ = true;
+                        }
+                      }
+                      bool seen4_ = bool{};
+                      if (near5_) {
+                        bool causal_or4_ = bool{};
+                        if (!causal_) {
+                          causal_or4_ = true;
+                        } else {
+                          const i64 ends_sub19_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                          const bool ends_not17_ = !jf::sub_overflows<i64>(ends_sub19_, offsets_sub_);
+                          if (!ends_not17_) return context.fail(first_message + Failure::ends_overflows_, ends_sub19_, offsets_sub_);
+                          const i64 distance15_ = ends_sub19_ - offsets_sub_;
+                          causal_or4_ = distance15_ >= 0;
+                        }
+                        seen4_ = causal_or4_;
+                      } else {
+                        seen4_ = false;
+                      }
+                      if (seen4_) {
+                        if (bias_.present) {
+                          const i64 ends_sub20_ = ends_at_ - ends_at2_ - (j_ - ends_at2_);
+                          const bool ends_not18_ = !jf::sub_overflows<i64>(ends_sub20_, offsets_sub_);
+                          if (!ends_not18_) return context.fail(first_message + Failure::ends_overflows_, ends_sub20_, offsets_sub_);
+                          const i64 distance16_ = ends_sub20_ - offsets_sub_;
+                          const bool centre_not3_ = !jf::add_overflows<i64>(hoisted.centre_, distance16_);
+                          if (!centre_not3_) return context.fail(first_message + Failure::centre_overflows_, hoisted.centre_, distance16_);
+                          const i64 column3_ = jf::max<i64>(jf::min<i64>(hoisted.centre_ + distance16_, P_ - 1), 0);
+                          if (!jf::below(column3_, P_)) return context.fail(first_message + Failure::column_out_of_range_, column3_, P_);
+                        }
+                      }
+                    }
+                  }
+                }
+              }
+            }
+          }
+        }
+      }
+    }
+    return true;
+  }
+
+  JF_INLINE void store(i64, const Values&) const {}
+};
+
+void op__keep__jagged_attention_5_map(jf::Device& device, int first_message, const jf::Tensor& ends_, const jf::Tensor& offsets_, const jf::Maybe<i64>& window_, bool causal_, const jf::Tensor& bias_, i64 P_, i64 H_, i64 G_, double dropout_p_, i64 count_) {
+  const op__keep__jagged_attention_5_map_step step{first_message, ends_, offsets_, window_, causal_, bias_, P_, H_, G_, dropout_p_};
+  return jf::map(device, step, count_);
+}
 
 // step 2, call of _attend: step 1, map: zeros of sum_
 struct op__keep__jagged_attention_7_clear_step {
@@ -95,12 +491,14 @@ struct Failure {
     H_is_wrong2_,
     bias_is_wrong3_,
     key_offsets_is_wrong3_,
+    key_is_wrong_,
     N_overflows2_,
     N_is_wrong2_,
     H_overflows2_,
     H_is_wrong3_,
     N_overflows3_,
     N_is_wrong3_,
+    dropout_p_is_wrong_,
     N_is_wrong4_,
   };
 };
@@ -128,31 +526,35 @@ static const char* const messages[] = {
     /* 19 */ "jagged_attention: q has {0} heads, which is not a multiple of the {1} of k",
     /* 20 */ "jagged_attention: bias has no columns",
     /* 21 */ "jagged_attention: k has {0} rows, but must have the {1} of q without key_offsets",
-    /* 22 */ "jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}",
-    /* 23 */ "jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}",
-    /* 24 */ "jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}",
-    /* 25 */ "jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}",
-    /* 26 */ "jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}",
-    /* 27 */ "jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}",
-    /* 28 */ "jagged_attention: out has {0} elements, but [N, G, R, E] has {1}",
-    /* 29 */ "jagged_attention: offsets[{0}] is {1}, but must be 0",
-    /* 30 */ "jagged_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 31 */ "jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 32 */ "jagged_attention: key_offsets[{0}] is {1}, but must be 0",
-    /* 33 */ "jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 34 */ "jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 35 */ "jagged_attention: offsets[{0}] is {1}, but must be 0",
-    /* 36 */ "jagged_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 37 */ "jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 38 */ "jagged_attention: key_offsets[{0}] is {1}, but must be 0",
-    /* 39 */ "jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
-    /* 40 */ "jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 41 */ "jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be 0",
-    /* 42 */ "jagged_attention: in _attend, key_offsets[{0}] is {1}, below the {2} before it",
-    /* 43 */ "jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
-    /* 44 */ "jagged_attention: in _attend, '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
-    /* 45 */ "jagged_attention: in _attend, 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
-    /* 46 */ "jagged_attention: in _attend, 'column(j)' is {0}, but bias has {1} entries in dimension 2",
+    /* 22 */ "jagged_attention: key_ must have the shape [1]",
+    /* 23 */ "jagged_attention: in _attend, 'the size of q' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "jagged_attention: in _attend, q has {0} elements, but [N, G, H // max(G, 1), D] has {1}",
+    /* 25 */ "jagged_attention: in _attend, 'the size of bias' overflows 64 bits, for {0} and {1}",
+    /* 26 */ "jagged_attention: in _attend, bias has {0} elements, but [G, R, P] has {1}",
+    /* 27 */ "jagged_attention: in _attend, 'the size of out' overflows 64 bits, for {0} and {1}",
+    /* 28 */ "jagged_attention: in _attend, out has {0} elements, but [N, G, R, E] has {1}",
+    /* 29 */ "jagged_attention: in _attend, the probability dropout_p must be from 0 to 1",
+    /* 30 */ "jagged_attention: out has {0} elements, but [N, G, R, E] has {1}",
+    /* 31 */ "jagged_attention: offsets[{0}] is {1}, but must be 0",
+    /* 32 */ "jagged_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 33 */ "jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 34 */ "jagged_attention: key_offsets[{0}] is {1}, but must be 0",
+    /* 35 */ "jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 36 */ "jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 37 */ "jagged_attention: offsets[{0}] is {1}, but must be 0",
+    /* 38 */ "jagged_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 39 */ "jagged_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 40 */ "jagged_attention: key_offsets[{0}] is {1}, but must be 0",
+    /* 41 */ "jagged_attention: key_offsets[{0}] is {1}, below the {2} before it",
+    /* 42 */ "jagged_attention: key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 43 */ "jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be 0",
+    /* 44 */ "jagged_attention: in _attend, key_offsets[{0}] is {1}, below the {2} before it",
+    /* 45 */ "jagged_attention: in _attend, key_offsets[{0}] is {1}, but must be at most {2}, the length of k",
+    /* 46 */ "jagged_attention: in _attend, '(len(keys) - position(j)) - (len(bag) - position(i))' overflows 64 bits, for {0} and {1}",
+    /* 47 */ "jagged_attention: in _attend, 'centre + distance(j)' overflows 64 bits, for {0} and {1}",
+    /* 48 */ "jagged_attention: in _attend, 'column(j)' is {0}, but bias has {1} entries in dimension 2",
+    /* 49 */ "jagged_attention: in _attend, 'g * R' overflows 64 bits, for {0} and {1}",
+    /* 50 */ "jagged_attention: in _attend, 'g * R + r' overflows 64 bits, for {0} and {1}",
     nullptr,
 };
 
@@ -166,6 +568,9 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto window_ = call.maybe<i64>(6);
   const auto bias_ = call.tensor(7);
   const auto scale_ = call.maybe<double>(8);
+  const auto dropout_p_ = call.scalar<double>(9);
+  if (dropout_p_ != 0.0) if (!call.tensor(10).present) call.draw_key(10);
+  const auto key_ = call.tensor(10);
 
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
@@ -226,15 +631,18 @@ static void run(jf::Call& call, jf::Device& device) {
   const bool rides2_ = device.kCarriesChecks && (!key_offsets_.present || B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048) && B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048;
 
   // offsets holds offsets within N
-  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 29, offsets_, N_, B_ + 1);
+  if (!rides2_) steps::check_offsets_2d2ebd(device, /* first message */ 31, offsets_, N_, B_ + 1);
   const bool rides_ = device.kCarriesChecks && (!key_offsets_.present || B_ + 1 <= jf::min<i64>(B_ + 1, 1099511627776) * 4 + 2048);
 
   // key_offsets holds offsets within M
-  if (!rides_ && key_offsets_.present) steps::check_offsets_2d2ebd(device, /* first message */ 32, key_offsets_, M_, B_ + 1);
+  if (!rides_ && key_offsets_.present) steps::check_offsets_2d2ebd(device, /* first message */ 34, key_offsets_, M_, B_ + 1);
   const jf::Tensor ends_ = jf::temporary(device, jf::DType::Int64, B_ + 1);
 
   // step 1, map
-  steps::op_jagged_attention_3_map(device, /* first message */ 35, (rides2_ ? B_ + 1 : 0) + (rides_ && key_offsets_.present ? B_ + 1 : 0), key_offsets_, offsets_, rides2_, B_, N_, M_, ends_, B_ + 1);
+  steps::op_jagged_attention_3_map(device, /* first message */ 37, (rides2_ ? B_ + 1 : 0) + (rides_ && key_offsets_.present ? B_ + 1 : 0), key_offsets_, offsets_, rides2_, B_, N_, M_, ends_, B_ + 1);
+  call.require_dtype("key_", key_, {jf::DType::Int64});
+  if (key_.present) if (key_.dim != 1) call.fail(Failure::key_is_wrong_);
+  if (key_.present) if (key_.sizes[0] != 1) call.fail(Failure::key_is_wrong_);
   {
     if (jf::mul_overflows<i64>(N_ * H_, D_)) call.fail(Failure::N_overflows2_, N_ * H_, D_);
     const i64 N_mul_ = N_ * H_ * D_;
@@ -256,7 +664,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 2, call of _attend: key_offsets holds offsets within M
-  steps::check_offsets_77609b(device, /* first message */ 41, ends_, M_, B_ + 1);
+  steps::check_offsets_77609b(device, /* first message */ 43, ends_, M_, B_ + 1);
   {
     if (jf::mul_overflows<i64>(N_ * H_, E_)) call.fail(Failure::N_overflows3_, N_ * H_, E_);
     const i64 N_mul_ = N_ * H_ * E_;
@@ -264,6 +672,8 @@ static void run(jf::Call& call, jf::Device& device) {
     if (jf::mul_overflows<i64>(N_mul2_, E_)) call.fail(Failure::N_overflows3_, N_mul2_, E_);
     if (N_mul_ != N_mul2_ * E_) call.fail(Failure::N_is_wrong3_, N_mul_, N_mul2_ * E_);
   }
+  if (!(dropout_p_ >= 0.0 && dropout_p_ <= 1.0)) call.fail(Failure::dropout_p_is_wrong_);
+  const double attend_kept_scale_ = dropout_p_ < 1.0 ? 1.0 / (1.0 - dropout_p_) : 0.0;
   {
     const i64 N_mul_ = N_ * H_ * E_;
     const i64 N_mul2_ = N_ * G_ * jf::div<i64>(H_, jf::max<i64>(G_, 1)) * E_;
@@ -271,7 +681,7 @@ static void run(jf::Call& call, jf::Device& device) {
   }
 
   // step 2, call of _attend: step 1, map: its checks
-  steps::shared_map_32a0fa(device, /* first message */ 44, G_, H_, ends_, offsets_, window_, causal_, bias_, P_, B_);
+  steps::op__keep__jagged_attention_5_map(device, /* first message */ 46, ends_, offsets_, window_, causal_, bias_, P_, H_, G_, dropout_p_, B_);
   const jf::Tensor out_ = call.allocate(q_.dtype, {N_, H_, E_});
 
   // step 2, call of _attend: step 1, map: zeros of out
@@ -286,7 +696,7 @@ static void run(jf::Call& call, jf::Device& device) {
   steps::op__keep__jagged_attention_7_clear(device, offsets_, B_, G_, H_, max_);
 
   // step 2, call of _attend: step 1, map
-  steps::op__keep__jagged_attention_9_tiles(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, sum_, max_, N_, M_, jf::holds_double(q_));
+  steps::op__keep__jagged_attention_9_tiles(device, B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, dropout_p_, key_, attend_kept_scale_, v_, sum_, max_, N_, M_, jf::holds_double(q_));
 
   call.give(out_);
   call.give(max_);

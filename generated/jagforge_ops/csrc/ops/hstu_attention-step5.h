@@ -27,6 +27,9 @@ struct Operands {
   jf::Tensor q_;
   jf::Tensor k_;
   i64 max_seq_len_;
+  double dropout_p_;
+  jf::Tensor key_;
+  double kept_scale_;
   jf::Tensor v_;
   i64 N_;
 };
@@ -56,6 +59,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> q_ = operands.q_;
   const simd::Floats<Element> k_ = operands.k_;
   const i64 max_seq_len_ = operands.max_seq_len_;
+  const double dropout_p_ = operands.dropout_p_;
+  const jf::Array<int64_t> key_ = operands.key_;
+  const double kept_scale_ = operands.kept_scale_;
   const simd::Floats<Element> v_ = operands.v_;
   const i64 N_ = operands.N_;
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
@@ -88,13 +94,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const bool i_select_ = contextual_seq_len_ > 0 ? i_min_ == 0 : false;
             return tiles::verdict(((least_key == i_ ? most_key == i_ : false) ? true : (value_min5_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min6_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min5_ < offsets_clamped2_ : false), (!(most_key < i_ ? true : i_ < least_key) ? true : (value_min6_ < i_min_ ? (max_attn_len_ == 0 ? true : jf::clamped_sub(i_min_, value_min5_) <= max_attn_len_) : false)) ? true : (i_select_ ? value_min6_ < offsets_clamped2_ : false));
           });
-          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+          const auto holds_at_ = tiles::named([&](i64 key2_) JF_LAMBDA {
             const i64 offsets_at3_ = offsets_[b_];
             const i64 merged3_ = jf::max<i64>(contextual_seq_len_ - 1, 0);
-            const i64 offsets_wrapping_ = key_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged3_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
-            const i64 key_min_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
-            const i64 i_min2_ = key_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
-            return key_ == i_ || key_min_ < i_min2_ && (max_attn_len_ == 0 || jf::wrapping_sub<i64>(i_min2_, key_min_) <= max_attn_len_) || contextual_seq_len_ > 0 && i_min2_ == 0 && key_min_ < offsets_wrapping_;
+            const i64 offsets_wrapping_ = key2_ != i_ ? jf::wrapping_sub<i64>(offsets_[b_ + 1] - offsets_at3_ - merged3_, num_targets_.present ? num_targets_[b_] : 0) : i64{};
+            const i64 key_min_ = key2_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(key2_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            const i64 i_min2_ = key2_ != i_ ? jf::min<i64>(jf::max<i64>(jf::wrapping_sub<i64>(i_ - offsets_at3_, merged3_), 0), offsets_wrapping_) : i64{};
+            return key2_ == i_ || key_min_ < i_min2_ && (max_attn_len_ == 0 || jf::wrapping_sub<i64>(i_min2_, key_min_) <= max_attn_len_) || contextual_seq_len_ > 0 && i_min2_ == 0 && key_min_ < offsets_wrapping_;
           });
           return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
         });
@@ -111,10 +117,12 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           const auto sums_ = tile.row_sums(10, E_, keys_.count());
           keys_.for_blocks([&](const tiles::KeyBlock& block) JF_LAMBDA {
             const auto dots2_ = dots_in_(worker, block);
+            const bool dropout_p_ne_ = dropout_p_ != 0.0;
+            const real dropout_p_single_ = real(double(float(dropout_p_)));
             block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
               simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
                 const auto dots2_mul_ = real(alpha_) * simd::load(dots2_.row(i_), lanes);
-                const auto weight_ = dots2_mul_ * simd::sigmoid(dots2_mul_);
+                const auto weight_ = (dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, h_, i_, lanes.at), 8330990588665765549UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? dots2_mul_ * simd::sigmoid(dots2_mul_) : Vec{};
                 simd::store(dots2_.row(i_), lanes, weight_);
               });
             });
@@ -125,7 +133,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
             const bool keys_intrinsic_ = keys_.has_any(i_);
             simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) / real(max_seq_len_) : simd::splat(real(0.0)));
+              out_.store_in_row((i_ * H_ + h_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) * real(kept_scale_) / real(max_seq_len_) : simd::splat(real(0.0)));
             });
           }
         }

@@ -15,7 +15,7 @@ void check_offsets_2d2ebd(jf::Device& device, int first_message, const jf::Tenso
 
 void check_at_least_4f5635(jf::Device& device, int first_message, const jf::Tensor& num_targets_, i64 count_);
 
-void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, const jf::Tensor& v_, i64 N_, bool in_double);
+void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 H_, i64 E_, const jf::Tensor& out_, i64 contextual_seq_len_, const jf::Tensor& num_targets_, i64 max_attn_len_, double alpha_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, i64 max_seq_len_, double dropout_p_, const jf::Tensor& key_, double kept_scale_, const jf::Tensor& v_, i64 N_, bool in_double);
 
 // step 1, map: its checks
 struct op_hstu_attention_3_map_step {
@@ -275,6 +275,8 @@ struct Failure {
     B_overflows_,
     offsets_is_wrong2_,
     num_targets_is_wrong2_,
+    dropout_p_is_wrong_,
+    key_is_wrong_,
   };
 };
 
@@ -295,13 +297,15 @@ static const char* const messages[] = {
     /* 13 */ "hstu_attention: 'B + 1' overflows 64 bits, for {0} and {1}",
     /* 14 */ "hstu_attention: offsets has {0} entries, but must have {1}, which is B + 1",
     /* 15 */ "hstu_attention: num_targets has {0} entries, but must have {1}, as offsets has",
-    /* 16 */ "hstu_attention: offsets[{0}] is {1}, but must be 0",
-    /* 17 */ "hstu_attention: offsets[{0}] is {1}, below the {2} before it",
-    /* 18 */ "hstu_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
-    /* 19 */ "hstu_attention: num_targets[{0}] is {1}, but must be at least 0",
-    /* 20 */ "hstu_attention: 'row - offsets[b] - merged' overflows 64 bits, for {0} and {1}",
-    /* 21 */ "hstu_attention: 'len(bag) - merged - (num_targets[b] if given(num_targets) else 0)' overflows 64 bits, for {0} and {1}",
-    /* 22 */ "hstu_attention: 'place(i) - place(j)' overflows 64 bits, for {0} and {1}",
+    /* 16 */ "hstu_attention: the probability dropout_p must be from 0 to 1",
+    /* 17 */ "hstu_attention: key_ must have the shape [1]",
+    /* 18 */ "hstu_attention: offsets[{0}] is {1}, but must be 0",
+    /* 19 */ "hstu_attention: offsets[{0}] is {1}, below the {2} before it",
+    /* 20 */ "hstu_attention: offsets[{0}] is {1}, but must be at most {2}, the length of q",
+    /* 21 */ "hstu_attention: num_targets[{0}] is {1}, but must be at least 0",
+    /* 22 */ "hstu_attention: 'row - offsets[b] - merged' overflows 64 bits, for {0} and {1}",
+    /* 23 */ "hstu_attention: 'len(bag) - merged - (num_targets[b] if given(num_targets) else 0)' overflows 64 bits, for {0} and {1}",
+    /* 24 */ "hstu_attention: 'place(i) - place(j)' overflows 64 bits, for {0} and {1}",
     nullptr,
 };
 
@@ -315,6 +319,9 @@ static void run(jf::Call& call, jf::Device& device) {
   const auto num_targets_ = call.tensor(6);
   const auto max_attn_len_ = call.scalar<i64>(7);
   const auto contextual_seq_len_ = call.scalar<i64>(8);
+  const auto dropout_p_ = call.scalar<double>(9);
+  if (dropout_p_ != 0.0) if (!call.tensor(10).present) call.draw_key(10);
+  const auto key_ = call.tensor(10);
 
   call.require_dtype("q", q_, {jf::DType::Float16, jf::DType::Bfloat16, jf::DType::Float32, jf::DType::Float64});
   call.require_dtype("k", k_, {q_.dtype});
@@ -344,20 +351,25 @@ static void run(jf::Call& call, jf::Device& device) {
   if (num_targets_.present) if (num_targets_.sizes[0] != B_) call.fail(Failure::num_targets_is_wrong2_, num_targets_.sizes[0], B_);
 
   // offsets holds offsets within N
-  steps::check_offsets_2d2ebd(device, /* first message */ 16, offsets_, N_, B_ + 1);
+  steps::check_offsets_2d2ebd(device, /* first message */ 18, offsets_, N_, B_ + 1);
 
   // num_targets holds at least 0
-  if (num_targets_.present) steps::check_at_least_4f5635(device, /* first message */ 19, num_targets_, B_);
+  if (num_targets_.present) steps::check_at_least_4f5635(device, /* first message */ 21, num_targets_, B_);
+  if (!(dropout_p_ >= 0.0 && dropout_p_ <= 1.0)) call.fail(Failure::dropout_p_is_wrong_);
+  const double kept_scale_ = dropout_p_ < 1.0 ? 1.0 / (1.0 - dropout_p_) : 0.0;
+  call.require_dtype("key_", key_, {jf::DType::Int64});
+  if (key_.present) if (key_.dim != 1) call.fail(Failure::key_is_wrong_);
+  if (key_.present) if (key_.sizes[0] != 1) call.fail(Failure::key_is_wrong_);
 
   // step 1, map: its checks
-  steps::op_hstu_attention_3_map(device, /* first message */ 20, offsets_, contextual_seq_len_, num_targets_, H_, max_attn_len_, B_);
+  steps::op_hstu_attention_3_map(device, /* first message */ 22, offsets_, contextual_seq_len_, num_targets_, H_, max_attn_len_, B_);
   const jf::Tensor out_ = call.allocate(v_.dtype, {N_, H_, E_});
 
   // step 1, map: zeros of out
   steps::op_hstu_attention_4_clear(device, offsets_, B_, H_, E_, out_);
 
   // step 1, map
-  steps::op_hstu_attention_5_tiles(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, N_, jf::holds_double(q_));
+  steps::op_hstu_attention_5_tiles(device, B_, offsets_, H_, E_, out_, contextual_seq_len_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, dropout_p_, key_, kept_scale_, v_, N_, jf::holds_double(q_));
 
   call.give(out_);
 }

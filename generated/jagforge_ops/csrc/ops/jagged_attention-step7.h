@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::shared_tiles_80507c {
+namespace jagforge_ops::kernels::op_jagged_attention_7_tiles {
 
 struct Operands {
   i64 B_;
@@ -29,16 +29,19 @@ struct Operands {
   jf::Tensor k_;
   jf::Tensor bias_;
   i64 P_;
+  double dropout_p_;
+  jf::Tensor key_;
+  double attend_kept_scale_;
   jf::Tensor v_;
   i64 N_;
   i64 M_;
 };
 
-}  // namespace jagforge_ops::kernels::shared_tiles_80507c
+}  // namespace jagforge_ops::kernels::op_jagged_attention_7_tiles
 
 #else
 
-namespace jagforge_ops::kernels::shared_tiles_80507c {
+namespace jagforge_ops::kernels::op_jagged_attention_7_tiles {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -61,6 +64,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   const simd::Floats<Element> k_ = operands.k_;
   const simd::Floats<Element> bias_ = operands.bias_;
   const i64 P_ = operands.P_;
+  const double dropout_p_ = operands.dropout_p_;
+  const jf::Array<int64_t> key_ = operands.key_;
+  const double attend_kept_scale_ = operands.attend_kept_scale_;
   const simd::Floats<Element> v_ = operands.v_;
   const i64 N_ = operands.N_;
   const i64 M_ = operands.M_;
@@ -96,10 +102,10 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             const i64 ends_clamped4_ = jf::clamped_sub(jf::clamped_sub(ends_sub2_, least_key - ends_at2_), offsets_sub2_);
             return tiles::verdict((!causal_ ? true : 0 <= ends_clamped3_) ? (!window_.present ? true : (value_sub2_ <= ends_clamped3_ ? ends_clamped4_ <= window_if2_ : false)) : false, (!causal_ ? true : 0 <= ends_clamped4_) ? (!window_.present ? true : (value_sub2_ <= ends_clamped4_ ? ends_clamped3_ <= window_if2_ : false)) : false);
           });
-          const auto holds_at_ = tiles::named([&](i64 key_) JF_LAMBDA {
+          const auto holds_at_ = tiles::named([&](i64 key2_) JF_LAMBDA {
             const i64 ends_at3_ = ends_[b_];
             const i64 offsets_at3_ = offsets_[b_];
-            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_ - (key_ - ends_at3_), offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_));
+            const i64 ends_wrapping_ = jf::wrapping_sub<i64>(ends_[b_ + 1] - ends_at3_ - (key2_ - ends_at3_), offsets_[b_ + 1] - offsets_at3_ - (i_ - offsets_at3_));
             return !causal_ || ends_wrapping_ >= 0 ? !window_.present || jf::wrapping_sub<i64>(0, window_.value) <= ends_wrapping_ && ends_wrapping_ <= window_.value : false;
           });
           return tiles::narrowed(bits, before, origin, judge2_, holds_at_);
@@ -117,8 +123,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 const i64 offsets_at4_ = offsets_[b_];
                 const i64 offsets_sub3_ = offsets_[b_ + 1] - offsets_at4_ - (i_ - offsets_at4_);
                 const i64 P_sub_ = P_ - 1;
-                for (i64 key_ = from; key_ < to; ++key_) {
-                  scalars_.row(i_)[key_] = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key_ - ends_at4_), offsets_sub3_)), P_sub_), 0);
+                for (i64 key2_ = from; key2_ < to; ++key2_) {
+                  scalars_.row(i_)[key2_] = jf::max<i64>(jf::min<i64>(jf::wrapping_add<i64>(centre_, jf::wrapping_sub<i64>(ends_sub3_ - (key2_ - ends_at4_), offsets_sub3_)), P_sub_), 0);
                 }
               });
             });
@@ -143,9 +149,9 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 block.for_queries([&](i64 i_) JF_LAMBDA {
                   tiles::for_runs(block.live(i_), block.first, [&](i64 from, i64 to) JF_LAMBDA {
                     const i64 H_div_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
-                    for (i64 key_ = from; key_ < to; ++key_) {
-                      const i64 scalars3_element_ = scalars3_.row(i_)[key_];
-                      scalars2_.row(i_)[key_] = real(bias_.present && jf::below(scalars3_element_, P_) ? bias_[(g_ * H_div_ + r_) * P_ + scalars3_element_] : double{});
+                    for (i64 key2_ = from; key2_ < to; ++key2_) {
+                      const i64 scalars3_element_ = scalars3_.row(i_)[key2_];
+                      scalars2_.row(i_)[key2_] = real(bias_.present && jf::below(scalars3_element_, P_) ? bias_[(g_ * H_div_ + r_) * P_ + scalars3_element_] : double{});
                     }
                   });
                 });
@@ -173,24 +179,32 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               const auto dots3_ = dots_in_(worker, block);
               const auto scalars5_ = scalars_in2_(worker, block);
               const auto weights2_ = tile.for_pairs(17, block);
+              const auto weights3_ = tile.for_pairs(18, block);
               const real D_if2_ = real(scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))));
+              const bool dropout_p_ne_ = dropout_p_ != 0.0;
+              const i64 R_ = jf::div<i64>(H_, jf::max<i64>(G_, 1));
+              const i64 g_wrapping_ = jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, R_), r_);
+              const real dropout_p_single_ = real(double(float(dropout_p_)));
               block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
                 const real max_element_ = real(max_[i_]);
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                  const auto weight2_ = simd::exp(D_if2_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - max_element_);
+                  const auto D_exp_ = simd::exp(D_if2_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - max_element_);
+                  const auto weight2_ = (dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? D_exp_ : Vec{};
+                  const auto weight3_ = D_exp_;
                   simd::store(weights2_.row(i_), lanes, weight2_);
+                  simd::store(weights3_.row(i_), lanes, weight3_);
                 });
               });
               tile.mask(weights2_, block);
               tile.add_product(sums_, block, weights2_, false, tiles::matrix(operands.v_, jf::wrapping_mul<i64>(g_, E_), jf::wrapping_mul<i64>(jf::wrapping_add<i64>(G_, g_), E_), jf::wrapping_add<i64>(jf::wrapping_mul<i64>(g_, E_), 1)));
               tile.carry(sums_, block.number, keys_.count());
-              tile.reduce(tiles::Reduce::Sum, sum_, block, weights2_);
+              tile.reduce(tiles::Reduce::Sum, sum_, block, weights3_);
             });
             for (i64 i_ = tile.first; i_ < tile.last; ++i_) {
               const bool keys_intrinsic_ = keys_.has_any(i_);
               const real sum_element_ = real(sum_[i_]);
               simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                out_.store_in_row(((i_ * G_ + g_) * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) / sum_element_ : simd::splat(real(0.0)));
+                out_.store_in_row(((i_ * G_ + g_) * jf::div<i64>(H_, jf::max<i64>(G_, 1)) + r_) * E_, E_, lanes, keys_intrinsic_ ? simd::load(sums_.row(i_), lanes) * real(attend_kept_scale_) / sum_element_ : simd::splat(real(0.0)));
               });
             }
           }
@@ -200,6 +214,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::shared_tiles_80507c
+}  // namespace jagforge_ops::kernels::op_jagged_attention_7_tiles
 
 #endif

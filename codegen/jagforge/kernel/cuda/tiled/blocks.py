@@ -14,7 +14,7 @@ from itertools import permutations
 from ....ir import primitives as p
 from ....ir.analysis import select
 from ....ir.draws import MASKED, UNIFORM
-from ....ir.expr import Expr, Kind, walk
+from ....ir.expr import Expr, Kind
 from ....products import values as v
 from ....products.plan import Plan, in_a_block
 from ....products.softmax import Sweep

@@ -41,6 +41,7 @@ def _disjuncts(test: Expr) -> list[Expr]:
     return [d for arg in test.args for d in _disjuncts(arg)] if test.op is p.OR else [test]
 
 
+@lru_cache(maxsize=1 << 14)  # the conditions of a backward share most of their parts
 def implies(condition: Expr, test: Expr) -> bool:
     """Whether `test` follows from `condition` by their structure alone, as `a` does from
     `(a and b) or (a and c)`."""

@@ -19,10 +19,11 @@ from functools import lru_cache
 from typing import Any
 
 from ..ir import primitives as p
-from ..ir.expr import INT_MAX, INT_MIN, Expr, Primitive, node, rewriter
+from ..ir.expr import INT_MAX, INT_MIN, Expr, Primitive, node, rewriter, walk
 from ..ir.graph import Op
-from ..ir.sinks import Stores
-from ..ir.traverse import mapped
+from ..ir.recurrences import outer_index
+from ..ir.sinks import Recurrence, Stores
+from ..ir.traverse import exprs_in, mapped
 from ..kernel import cpu
 from ..kernel import statements as s
 from ..kernel.cpu.threads import BEGIN, END
@@ -77,6 +78,12 @@ class Meter:
             del run.names[LOOPS]
         run_sink(step.sink, run)
         count(step.title, run.spent)
+        if isinstance(step.sink, Recurrence):  # a condition may have skipped its products
+            iterations = sum(1 for _ in run.iterations(step.sink.over))
+            for total in walk(*exprs_in(step.sink)):
+                if index := outer_index(total):
+                    sizes = (run.value(var.stop) for var in (index, total.args[1]))
+                    count(total, iterations * math.prod(sizes), is_skipped=True)
 
 
 @lru_cache(maxsize=256)

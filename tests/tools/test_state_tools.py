@@ -18,7 +18,9 @@ from jagforge.reference.user_code import reference_of
 from jagforge.schema import json_schema
 from jagforge.testing import speed, trials
 from jagforge.testing.compare import Kernels, Mismatch, verdict
+from jagforge.testing.large_calls import large_call
 from jagforge.testing.samples import sample
+from support import SPEC as SHIPPED
 from support import optional_module, t
 
 SOURCE = ROOT / "tests/pytorch/state.yaml"
@@ -93,6 +95,18 @@ def test_a_reference_without_a_key_gets_calls_that_draw_nothing(write):
 def test_bench_counts_only_the_rows_that_change():
     call, kernels = descending(t(2, 2)), Plain(reference_of(SPEC, DESCEND))
     assert speed._traffic(kernels, DESCEND, call) == call["ids"].nbytes + 4 * (2 * 2 + 2 * 2)
+
+
+def test_bench_appends_again_and_again_to_a_cache_with_room():
+    op = SHIPPED.ops["jagged_cache_append"]
+    append = reference_of(SHIPPED, op)
+    call, _ = large_call(Plain(append), op, {}, shrink=500)
+    lengths = interpret(op, call)[1]
+    assert lengths.sum() == len(call["values"]) > 100
+    again = speed._repeatable(op, append, call)
+    for _ in range(2):
+        again()
+        assert torch.equal(call["lengths"], lengths)
 
 
 def test_explain_names_the_updates_and_the_key():

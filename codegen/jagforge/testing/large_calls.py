@@ -13,6 +13,7 @@ from ..ir import primitives as p
 from ..ir.expr import Kind, walk
 from ..ir.graph import Bind, Op
 from ..ir.sinks import Distinct
+from ..ir.tensor import Contents, Role
 from ..ir.traverse import exprs_in
 from ..reference import Refusal, TooLarge, interpret
 from . import trials
@@ -63,12 +64,15 @@ def _row_sizes(op: Op, rows: int, table_rows: int) -> dict[str, int]:
     jagged = leading & {name for known in contents if known.limit for name in known.limit.names}
     inner = (size for t in tensors if t.extents[0].names & jagged for size in t.extents[1:-1])
     grouped = (step.sink.keys for step in op.steps if isinstance(step.sink, Distinct))
-    keys = {name for tensor in grouped for name in tensor.extents[0].names}
+    keys = {name for t in grouped if t.role is Role.ARGUMENT for name in t.extents[0].names}
+    bounds = (op.contents.get(t.name, Contents()).bound for t in op.tensor_args if not t.optional)
+    room = (size for arg in op.mutables for size in op.tensors[arg.name].extents[1:-1])
     parts = (
         (settable(op), WIDTH),
         (leading, max(rows // BAG, 1)),
-        ([name for known in contents if known.bound for name in known.bound.names], table_rows),
+        ([name for bound in bounds if bound for name in bound.names], table_rows),
         (jagged | keys or _rows_without_bags(op), rows),
+        ([name for size in room for name in size.names], 4 * BAG),
         ([name for size in inner for name in size.names], HEADS),
         ([name for t in op.tensor_args if t.each for name in t.each.stop.names], 1),
     )
@@ -93,10 +97,13 @@ def large_call(
     reason, usual = "", sizes_for(op, many)
     elements = next((size for name, size in chosen.items() if usual.get(name) == many), many)
     floats = {a.name: float(a.default) for a in op.args if a.type == "float" and a.default}
+    spreads = (op.tensors[arg.name].spread for arg in op.mutables)
+    updated_rows = [spread[1].name for spread in spreads if spread]
     for attempt in range(9):
         draw = Draw(op, Random(attempt), 1000, trials.common_dtypes(op), typical=True)
         draw.names.update(
             floats
+            | {name: [WIDTH] for name in updated_rows}
             | sizes_for(op, elements // 10 ** (attempt // 3))
             | {k: chosen[k] for k in settable(op) if k in chosen}
         )

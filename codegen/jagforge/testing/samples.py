@@ -26,6 +26,7 @@ from ..reference.values import Names, evaluate, evaluate_shape
 from .calls import Arguments
 from .draws import probabilities
 from .repairs import Repairs
+from .updates import counters
 
 MOST_ELEMENTS = 1 << 21
 MOST_ITERATIONS = 1 << 15
@@ -157,6 +158,8 @@ class Draw:
 
     def rank(self, name: str) -> int:
         """The length of a list that no size ties down."""
+        if self.typical and name in self.names:
+            return len(self.names[name])
         return Random(f"{self.seed} {name}").choice([0, 1, 1, 1, 2, 2, 3])
 
     def scalar(self, arg: Argument, most: int) -> Any:
@@ -279,6 +282,8 @@ class Draw:
             high = 2 if dtype is torch.bool else random.choice([2, 1 << 62, 1 << 62])
             return torch.randint(high, shape, generator=generator).to(dtype)
         contents = self.op.contents.get(tensor.name, Contents())
+        if self.typical and tensor.name in counters(self.op) and contents == Contents(contents.low):
+            return torch.full(shape, max(contents.low, 0), dtype=dtype)  # as of an empty cache
         if self.typical:
             return _typical(contents, count, names, generator).to(dtype).view(shape)
         values = _integers(contents, count, torch.iinfo(dtype), names, random, self.scale)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -52,6 +54,7 @@ def touched(op: Op, arguments: Arguments, name: str) -> Tensor:
     return marks
 
 
+@cache
 def counters(op: Op) -> list[str]:
     """The mutable integers that checks read. Calls that go on changing one may come to fail."""
     guards = (expr for expr in walk(*exprs_in(op.program)) if expr.op is p.GUARD)

@@ -48,9 +48,11 @@ def _one_row(rows: int, count: int) -> Tensor:
     return torch.full((count,), rows // 2)
 
 
-def _adagrad(name: str, *sizes: Any, count: int = 100_000) -> Update:
+def _adagrad(
+    name: str, rows: int, width: int, ids: Callable[[int, int], Tensor], count: int = 100_000
+) -> Update:
     peer = eager("adagrad_step", "examples/references.py")
-    arguments = partial(_step, *sizes, count)
+    arguments = partial(_step, rows, width, ids, count)
     return Update(f"adagrad/{name}", "examples/adagrad.yaml", "adagrad_step", arguments, peer)
 
 

@@ -16,6 +16,17 @@ ops:
           write: {"out[i]": next.h}
     backward: derived
 
+  optional_columns:
+    args: {x: *rows, u: {type: Tensor, like: x, shape: [D, D]}, mixes: {type: bool}}
+    returns: {out: {like: x}}
+    steps:
+      - scan:
+          for: i in N
+          state: {h: 0.0}
+          next: {h: "h @ u if x[i] < int(mixes) else x[i] + h"}
+          write: {"out[i]": next.h}
+    backward: derived
+
   number_from_a_row:
     doc: "`g` stays a number, though it cannot be read until `h` is known to be a row."
     args: {x: *rows}

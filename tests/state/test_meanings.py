@@ -32,9 +32,10 @@ def test_their_code_can_be_written():
 
 
 @pytest.mark.parametrize(("x", "u"), [(1.0, math.nan), (math.inf, 1.0)])
-def test_a_product_that_is_left_out_reaches_no_gradient(x, u):
+@pytest.mark.parametrize("name", ["optional_product", "optional_columns"])
+def test_a_product_that_is_left_out_reaches_no_gradient(name, x, u):
     call = {"x": doubles([x], [x]), "u": doubles([u]), "mixes": False}
-    found = gradients(SPEC, SPEC.ops["optional_product"], call, {"out": doubles([1], [1])})
+    found = gradients(SPEC, SPEC.ops[name], call, {"out": doubles([1], [1])})
     assert found["x"].tolist() == [[2], [1]] and found["u"].tolist() == [[0]]
 
 

@@ -105,20 +105,24 @@ class _Sweep:
         return mapped(adjoint, lambda e: substitute(rewrite(e, rule), row))
 
     def _through(self, product: Product, adjoint: Adjoint) -> None:
+        """Where the product is left out, a NaN in one factor must not reach the other's gradient.
+        A test that tells columns apart goes with each term, and then leaves no plain product."""
         own, column, inner = self.own, product.column, product.inner_column
         gradient = c.where(adjoint.needs, adjoint.value)
         left, entry = own.history.loads(product.left), own.history.loads(product.entry)
         live = c.in_any_iteration(adjoint.live, column)
+        used, masks = (
+            tuple(test for test in tests if not implies(own.when, test))
+            for tests in (live, adjoint.live if own.tells_columns_apart(adjoint.live) else ())
+        )
         var = p.index(self.builder.unused("k_"), column.stop)
-        back = {column.name: var, product.var.name: inner}
-        term = p.mul(substitute(gradient, {column.name: var}), substitute(entry, back))
-        # Where the product is left out, a NaN in one factor must not reach the other's gradient.
-        used = tuple(t for t in adjoint.live if not (t.column or implies(own.when, t)))
-        self.send(left, Adjoint(p.reduce(p.SUM, term, var), live, used), own.sink.over, inner)
+        term = substitute(c.where(masks, p.mul(gradient, entry)), {column.name: var})
+        total = p.reduce(p.SUM, substitute(term, {product.var.name: inner}), var)
+        self.send(left, Adjoint(total, live, used), own.sink.over, inner)
         own.gradients.append(gradient)
-        factor = substitute(left, {inner.name: product.var})
+        factor, tests = substitute(left, {inner.name: product.var}), masks or used
         levels = (*own.sink.over, product.var)
-        self.send(entry, Adjoint(p.mul(factor, gradient), used, used), levels, column)
+        self.send(entry, Adjoint(p.mul(factor, gradient), tests, tests), levels, column)
 
 
 class _Adjoint:
@@ -137,6 +141,13 @@ class _Adjoint:
         loads = (*self.befores.values(), *self.finals.values(), *history.products.values())
         self.notes = {*map(_tensor_of, loads)}
         self.gradients: list[Expr] = []  # of the products
+        self.has_even_flags = False  # whether each flag is the same in all its columns
+
+    def tells_columns_apart(self, live: c.Conditions) -> bool:
+        def rule(e: Expr) -> Expr:
+            return p.const(1, e.kind) if e.op is p.STATE and self.has_even_flags else e
+
+        return any(rewrite(test, rule).column for test in live)
 
     def _iteration(self, lives: Mapping[State, c.Conditions]) -> _Sweep:
         """Where these are the conditions under which the states' next values have a gradient."""
@@ -155,12 +166,14 @@ class _Adjoint:
         times its infinite slope would be NaN, so flags then run along with the gradients."""
         if any(e.op is p.FOLD for e in walk(*self.nexts.values())):  # each trial would add steps
             return True
-        last = self._iteration({state: end.live for state, end in ends.items()}).reverse
-        active = (value for value in self.nexts.values() if last.depends(value))
-        if not all(self._is_sure(last.live.get(value)) for value in active):
-            return True
         usual = self._iteration(dict.fromkeys(self.states, ()))
-        found = (usual.gradient(self.befores[state]) for state in self.states)
+        found = [usual.gradient(self.befores[state]) for state in self.states]
+        last = self._iteration({state: end.live for state, end in ends.items()})
+        lives = [*usual.reverse.live.values(), *(end.live for end in ends.values())]
+        self.has_even_flags = not any(map(self.tells_columns_apart, lives))
+        active = (value for value in self.nexts.values() if last.reverse.depends(value))
+        if not all(self._is_sure(last.reverse.live.get(value)) for value in active):
+            return True
         return not all(adjoint and self._is_sure(adjoint.live) for adjoint in found)
 
     def add_steps(self) -> None:
@@ -212,10 +225,15 @@ class _Adjoint:
         history = History(back.builder, Step("", back.step.location, backwards, when=when))
 
         def from_notes(value: Expr) -> Expr:
-            used = [gradient for gradient in self.gradients if gradient in walk(value)]
-            notes = {
-                gradient: history.load(gradient, sink.over, "grad_product") for gradient in used
-            }
+            """For a transposed matrix, a plain loop stands in for the gradient's column."""
+            parts, notes = set(walk(value)), dict[Expr, Expr]()
+            loops = [e for e in walk(value) if e.op in p.LOOP_VARIABLES and e not in sink.over]
+            for gradient in self.gradients:
+                column = gradient.column
+                for own in ({column.name: v} for v in loops if column and v.stop is column.stop):
+                    if (part := substitute(gradient, own)) in parts:
+                        note = history.load(gradient, sink.over, "grad_product")
+                        notes[part] = substitute(note, own)
             return history.loads(_replaced(value, notes))
 
         later = list(mapped(tuple(later), from_notes))

@@ -81,8 +81,6 @@ def at_most(a: Expr, b: Expr, margin: int = 0) -> bool:
         return distance >= margin
     if a.op in (p.IF, p.SELECT, p.MAX):
         return all(at_most(arm, b, margin) for arm in a.args[-2:])
-    if a.op is b.op is p.MIN and all(at_most(a, arm, margin) for arm in b.args):
-        return True
     if any(at_most(a, floor, margin - more) for floor, more in _floors(b.stripped)):
         return True
     if margin <= 0 and _in_order(a.stripped, b.stripped):

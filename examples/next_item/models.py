@@ -1,10 +1,10 @@
-"""One next-item model in three forms: on jagforge's ops, and in plain PyTorch, padded or by bag."""
+"""A next-item model of HSTU blocks, on the ops of hstu.yaml. plain.py has it in plain PyTorch."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from histories import Batch, Sizes
@@ -14,107 +14,67 @@ from torch.nn import functional
 import jagforge
 import jagforge_ops
 
-own_ops = jagforge.load(Path(__file__).with_name("attention.yaml"))
+ops = jagforge.load(Path(__file__).with_name("hstu.yaml"))
 
-QUERY_BLOCK = 128
+
+def _random(*shape: int, spread: float = 0.05) -> nn.Parameter:
+    return nn.Parameter(spread * torch.randn(shape))
 
 
 class Block(nn.Module):
-    """Gated attention in the manner of HSTU. It takes rows with any leading dimensions."""
+    """The weights of a block, and what comes before and after its attention."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.heads, self.scale = sizes.heads, (sizes.width // sizes.heads) ** -0.5
-        self.norm_in = nn.LayerNorm(sizes.width)
-        self.norm_out = nn.LayerNorm(sizes.width, eps=1.0)  # a short history's sum may be near 0
-        self.project_in = nn.Linear(sizes.width, 4 * sizes.width)
-        self.project_out = nn.Linear(sizes.width, sizes.width)
+        width, self.heads, self.dropout = sizes.width, sizes.heads, sizes.dropout
+        self.norm_in, self.norm_out = nn.LayerNorm(width), nn.LayerNorm(width, eps=1.0)
+        self.weight_in = _random(4, width, width, spread=(3 * width) ** -0.5)
+        self.weight_out = _random(width, width, spread=(3 * width) ** -0.5)
+        self.by_distance, self.by_time = _random(sizes.distances), _random(sizes.pauses)
 
-    def forward(self, x: Tensor, attend: Callable[..., Tensor]) -> Tensor:
-        gate, *qkv = functional.silu(self.project_in(self.norm_in(x))).chunk(4, dim=-1)
-        attended = attend(*(part.unflatten(-1, (self.heads, -1)) for part in qkv), scale=self.scale)
-        update: Tensor = self.project_out(self.norm_out(attended.flatten(-2)) * gate)
-        return x + update
+    def project(self, x: Tensor) -> tuple[Tensor, ...]:
+        u, *qkv = ops.project(x, self.norm_in.weight, self.norm_in.bias, self.weight_in)
+        return u, *(rows.unflatten(1, (self.heads, -1)) for rows in qkv)
+
+    def gate(self, x: Tensor, attended: Tensor, u: Tensor) -> Tensor:
+        weights = (self.norm_out.weight, self.norm_out.bias, self.weight_out)
+        p = self.dropout if self.training else 0.0
+        out: Tensor = ops.gate(x, attended.flatten(1), u, *weights, p)
+        return out
 
 
 class NextItem(nn.Module):
-    """The weights, and the loss: a softmax over the next item and the sampled negatives."""
+    """Each row of a history picks its next item among sampled ones, and the targets are ranked."""
 
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
-        self.items = nn.Parameter(0.05 * torch.randn(sizes.items, sizes.width))
-        self.positions = nn.Parameter(0.05 * torch.randn(sizes.longest, sizes.width))
-        self.blocks = nn.ModuleList(Block(sizes) for _ in range(sizes.blocks))
-        self.norm = nn.LayerNorm(sizes.width)
+        self.sizes, self.items = sizes, _random(sizes.items, sizes.width)
+        blocks = nn.ModuleList(Block(sizes) for _ in range(sizes.blocks))
+        self.blocks = cast("Sequence[Block]", blocks)
+        self.norm, self.ranker = nn.LayerNorm(sizes.width), _random(sizes.width)
 
-    def logits(self, batch: Batch) -> Tensor:
-        raise NotImplementedError
+    def encode(self, batch: Batch) -> Tensor:
+        """A row for each of `batch.ids`."""
+        x = functional.embedding(batch.ids, self.items)
+        bags = (batch.times, batch.offsets, self.sizes.targets)
+        for block in self.blocks:
+            u, q, k, v = block.project(x)
+            x = block.gate(x, ops.attend(q, k, v, *bags, block.by_distance, block.by_time), u)
+        return x
+
+    def logits(self, x: Tensor, candidates: Tensor) -> Tensor:
+        return jagforge_ops.gather_dot(x, self.items, candidates)
+
+    def scores(self, x: Tensor, target_rows: Tensor) -> Tensor:
+        scores: Tensor = self.norm(functional.embedding(target_rows, x)) @ self.ranker
+        return scores
 
     def forward(self, batch: Batch) -> Tensor:
-        return functional.cross_entropy(self.logits(batch), torch.zeros_like(batch.ids))
+        x = self.encode(batch)
+        logits = self.logits(self.norm(x.index_select(0, batch.history_rows)), batch.candidates)
+        return _loss(logits) + _loss(self.scores(x, batch.target_rows))
 
 
-class Jagged(NextItem):
-    def logits(self, batch: Batch) -> Tensor:
-        x = functional.embedding(batch.ids, self.items)
-        x = jagforge_ops.add_position_embeddings(x, batch.offsets, self.positions)
-        for block in self.blocks:
-            x = block(x, partial(own_ops.causal_attention, offsets=batch.offsets))
-        return jagforge_ops.gather_dot(self.norm(x), self.items, batch.candidates)
-
-
-class Padded(NextItem):
-    """The padding is dropped before the logits, which are the larger part of the work."""
-
-    def logits(self, batch: Batch) -> Tensor:
-        x = functional.embedding(batch.padded_ids, self.items) + self.positions
-        for block in self.blocks:
-            x = block(x, padded_attention)
-        return sampled_logits(self, x.flatten(0, 1).index_select(0, batch.places), batch)
-
-
-class ByBag(NextItem):
-    """Jagged rows with no padding, and matmuls for each history."""
-
-    def logits(self, batch: Batch) -> Tensor:
-        x = embedded(self, batch)
-        for block in self.blocks:
-            x = block(x, partial(attention_by_bag, offsets=batch.offsets))
-        return sampled_logits(self, x, batch)
-
-
-# torch.compile gives up on the loop in `ByBag.logits`, but still compiles the functions it calls.
-def embedded(model: NextItem, batch: Batch) -> Tensor:
-    positions = functional.embedding(batch.places % len(model.positions), model.positions)
-    return functional.embedding(batch.ids, model.items) + positions
-
-
-def sampled_logits(model: NextItem, x: Tensor, batch: Batch) -> Tensor:
-    """On the CPU this trains faster than `embedding` and `bmm` do."""
-    rows = model.items.index_select(0, batch.candidates.flatten())
-    return torch.sum(rows.unflatten(0, batch.candidates.shape) * model.norm(x)[:, None], dim=2)
-
-
-def padded_attention(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
-    """Padding comes after a history's items, so the causal mask hides it too."""
-    q, k, v = (part.transpose(1, 2) for part in (q * scale, k, v))
-    return (functional.silu(q @ k.mT).tril() @ v).transpose(1, 2)
-
-
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def attention_by_bag(q: Tensor, k: Tensor, v: Tensor, offsets: Tensor, scale: float) -> Tensor:
-    """A long history goes in blocks of queries, each of which skips the keys after it.
-
-    With `split` and `cat`, and no slice of the batch, the backward is linear in the histories.
-    """
-    sizes, parts = offsets.diff().tolist(), []
-    for bag in zip(*(rows.split(sizes) for rows in (q * scale, k, v)), strict=True):
-        queries, keys, values = (rows.transpose(0, 1) for rows in bag)
-        if queries.size(1) <= QUERY_BLOCK:
-            parts.append(functional.silu(queries.bmm(keys.mT)).tril_().bmm(values))
-            continue
-        for number, block in enumerate(queries.split(QUERY_BLOCK, dim=1)):
-            start, stop = number * QUERY_BLOCK, (number + 1) * QUERY_BLOCK
-            weights = functional.silu(block.bmm(keys[:, :stop].mT)).tril_(start)
-            parts.append(weights.bmm(values[:, :stop]))
-    return torch.cat([part.transpose(0, 1) for part in parts])
+def _loss(logits: Tensor) -> Tensor:
+    """The first column is the right one."""
+    return functional.cross_entropy(logits, logits.new_zeros(len(logits), dtype=torch.int64))

@@ -16,10 +16,11 @@ from pathlib import Path
 import memory
 import torch
 from histories import Batch, Sizes, batches
-from models import ByBag, Jagged, Padded
+from models import NextItem
+from plain import ByBag, Padded
 
 FORMS = {
-    "jagforge": (Jagged, "jagforge"),
+    "jagforge": (NextItem, "jagforge"),
     "eager": (Padded, "padded PyTorch, eager"),
     "compiled": (Padded, "padded PyTorch, compiled"),
     "bags": (ByBag, "matmuls for each bag, eager"),
@@ -45,7 +46,7 @@ class Trainer:
     def warm_up(self, batch: Batch, other: Batch) -> None:
         """Compile, and find the peak memory. The weights stay as they are."""
         for each in (batch, other):  # what follows a graph break learns from two that sizes vary
-            for tensor in (each.ids, each.places, each.candidates):
+            for tensor in (each.ids, each.times, each.places, each.history_rows, each.candidates):
                 torch._dynamo.maybe_mark_dynamic(tensor, 0)  # one graph then serves every batch
             self.model(each).backward()
         self.optimizer.zero_grad()
@@ -114,17 +115,22 @@ def positive(text: str) -> int:
     return int(text)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
+def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--steps", type=positive, default=80)
     parser.add_argument("--users", type=positive, default=Sizes.users, help="in a batch")
     parser.add_argument("--longest", type=positive, default=Sizes.longest, help="history")
+    parser.add_argument("--dropout", type=float, default=Sizes.dropout)
     parser.add_argument("--seed", type=int, default=0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add_options(parser)
+    parser.add_argument("--forms", nargs="+", choices=FORMS, default=list(FORMS))
     parser.add_argument("--plot", type=Path, default=Path("next_item.svg"), metavar="FILE")
     options = parser.parse_args()
 
-    sizes = Sizes(users=options.users, longest=options.longest)
+    sizes = Sizes(users=options.users, longest=options.longest, dropout=options.dropout)
     trainers = [Trainer(form, sizes, options.seed) for form in options.forms]
     train(trainers, sizes, options.steps, options.seed)
     report(trainers)
@@ -136,7 +142,9 @@ def main() -> None:
         print(f"The loss against time is in {options.plot}.")
     else:
         print("For a plot of the loss against time, install matplotlib.")
-    if not apart <= LOSS_TOLERANCE:
+    if sizes.dropout:
+        print("Each form drops other elements. With --dropout 0, the losses must agree.")
+    elif not apart <= LOSS_TOLERANCE:
         sys.exit(f"That is more than the {LOSS_TOLERANCE} that rounding explains.")
 
 

@@ -24,7 +24,7 @@ ops:
             k[i]: silu(normed[i] @ weight[2])
             v[i]: silu(normed[i] @ weight[3])
     backward: derived
-    reference: references.py:project
+    reference: hstu.py:project
 
   attend:
     doc: >-
@@ -45,8 +45,9 @@ ops:
       bag: segment(offsets, b)
       history: max(len(bag) - targets, 0)
       place(row): min(row - offsets[b], history)
+      within(index, size): min(max(index, 0), size - 1)
       bucket(gap): int(log(float(max(gap, 1))) / 0.301)
-      bias(distance, gap): by_distance[min(distance, P - 1)] + by_time[min(bucket(gap), T - 1)]
+      bias(distance, gap): by_distance[within(distance, P)] + by_time[within(bucket(gap), T)]
       weight(key, distance, time): >-
         silu(dot(q[i, h], key) / sqrt(float(D)) + bias(distance, times[i] - time))
     steps:
@@ -57,7 +58,7 @@ ops:
               sum(weight(k[j, h], place(i) - place(j), times[j]) * v[j, h]
               for j in range(offsets[b], i + 1) if position(j) < history or j == i)
     backward: derived
-    reference: references.py:attend
+    reference: hstu.py:attend
 
   gate:
     doc: >-
@@ -78,7 +79,7 @@ ops:
       - map: {for: i in N, write: {"gated[i]": "dropout(u[i] * layer_norm(attended[i], 1.0), p, i)"}}
       - map: {for: i in N, write: {"out[i]": "x[i] + gated[i] @ weight"}}
     backward: derived
-    reference: references.py:gate
+    reference: hstu.py:gate
 
   # ---- Serving: a cache has room for L items of each of U users ---------------------------------
 
@@ -108,7 +109,7 @@ ops:
             out[i, h]: >-
               sum(weight(keys[user, j, h], lengths[user] + place(i) - j, stamps[user, j])
               * values[user, j, h] for j in range(0, lengths[user]))
-    reference: references.py:recall
+    reference: hstu.py:recall
 
   remember:
     doc: Append each bag's history, but not its targets, to its user's cache.
@@ -137,4 +138,4 @@ ops:
             values[user, end]: v[i]
             stamps[user, end]: times[i]
       - map: {for: b in B, update: {"lengths[user]": "lengths[user] + len(items)"}}
-    reference: references.py:remember
+    reference: hstu.py:remember

@@ -20,6 +20,7 @@ from ..ir.expr import FLOATS, SCALARS, Expr, Kind, Rule, node, rewriter, substit
 from ..ir.hulls import hull
 from ..ir.simplify import holds
 from . import values as v
+from .logarithms import without_log
 from .terms import (
     ONE,
     ZERO,
@@ -319,7 +320,7 @@ class Planner:
             return expr
         count = 1 if expr.op.binds else len(expr.operands)
         operands = [self.for_a_pair(operand, sweep, expr) for operand in expr.args[:count]]
-        return expr.with_args((*operands, *expr.args[count:]))
+        return without_log(expr.with_args((*operands, *expr.args[count:])))
 
 
 def shared_tests(splits: Sequence[Split]) -> list[Expr]:

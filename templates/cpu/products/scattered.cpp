@@ -46,23 +46,29 @@ ScatteredSums::Part ScatteredSums::part(Worker& worker, int slot) {
   const i64 runs = ceil_div(target_.numel(), kRun);
   Part part;
   part.whole_ = this;
-  part.sums_ = worker.growing<double>(slot, runs * (kRun + 2) + 1);
-  part.touched_ = reinterpret_cast<i64*>(part.sums_ + runs * kRun);
+  part.next_copy_ = target_.numel() <= kMostCopied ? runs * kRun + 8 : 0;  // no multiple of 4 KiB
+  const i64 sums = runs * kRun + (kCopies - 1) * part.next_copy_;
+  part.sums_ = worker.growing<double>(slot, sums + 2 * runs + 1);
+  part.touched_ = reinterpret_cast<i64*>(part.sums_ + sums);
   part.is_touched_ = reinterpret_cast<bool*>(part.touched_ + runs + 1);
   return part;
 }
 
-void ScatteredSums::Part::commit() const {
-  while (whole_->is_busy_.exchange(true, std::memory_order_acquire)) sched_yield();
-  for (; touched_[0] > 0; --touched_[0]) {
-    const i64 run = touched_[touched_[0]];
-    is_touched_[run] = false;
+void ScatteredSums::take(double* sums, i64 next_copy, i64* touched, bool* is_touched) {
+  while (is_busy_.exchange(true, std::memory_order_acquire)) sched_yield();
+  for (; touched[0] > 0; --touched[0]) {
+    const i64 run = touched[touched[0]];
+    is_touched[run] = false;
     for (i64 position = run * kRun; position < (run + 1) * kRun; ++position) {
-      if (sums_[position] != 0) whole_->totals_[position].add(sums_[position]);
-      sums_[position] = 0;
+      double sum = 0;
+      for (i64 copy = 0; copy < (next_copy ? kCopies : 1); ++copy) {
+        sum += sums[position + copy * next_copy];
+        sums[position + copy * next_copy] = 0;
+      }
+      if (sum != 0) totals_[position].add(sum);
     }
   }
-  whole_->is_busy_.store(false, std::memory_order_release);
+  is_busy_.store(false, std::memory_order_release);
 }
 
 void ScatteredSums::finish() const {

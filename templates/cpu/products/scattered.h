@@ -15,8 +15,10 @@ class ScatteredSums {
   // One tile's sums, which are zeros before and after.
   class Part {
    public:
+    // Neighbouring pairs often add at one place, and each would wait for the one before. So a
+    // small target has several copies of its sums, which take turns.
     JF_INLINE void add(i64 position, double term) const {
-      sums_[position] += term;
+      sums_[position + ++turn_ % kCopies * next_copy_] += term;
       touch(u64(position) / kRun);
     }
 
@@ -26,7 +28,7 @@ class ScatteredSums {
       for (i64 k = start / kRun; k * kRun < start + width; ++k) touch(k);
     }
 
-    void commit() const;
+    JF_INLINE void commit() const { whole_->take(sums_, next_copy_, touched_, is_touched_); }
 
    private:
     friend class ScatteredSums;
@@ -39,6 +41,8 @@ class ScatteredSums {
 
     ScatteredSums* whole_;
     double* sums_;
+    u64 next_copy_;  // 0 if there is only one
+    mutable u64 turn_ = 0;
     i64* touched_;  // how many runs of sums have terms, and then which
     bool* is_touched_;
   };
@@ -49,8 +53,10 @@ class ScatteredSums {
   void finish() const;
 
  private:
-  static constexpr i64 kRun = 64;
+  static constexpr i64 kRun = 64, kCopies = 4, kMostCopied = 1024;
   struct Total;
+
+  void take(double* sums, i64 next_copy, i64* touched, bool* is_touched);
 
   Tensor target_;
   Total* totals_;

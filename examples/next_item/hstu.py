@@ -76,9 +76,7 @@ def recall(
 ) -> Tensor:
     out = torch.zeros_like(q)
     for user, (start, stop) in zip(users, pairwise(offsets.tolist()), strict=True):
-        if start == stop:
-            continue
-        bag, count = slice(start, stop), int(lengths[user])
+        bag, count = slice(start, stop), min(int(lengths[user]), keys.size(1))
         k, v = keys[user, :count], values[user, :count]
         distances = count + _places(stop - start, targets)[:, None] - torch.arange(count)
         gaps = times[bag, None] - stamps[user, :count]

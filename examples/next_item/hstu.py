@@ -10,7 +10,7 @@ import jagforge
 
 
 def project(x: Tensor, gain: Tensor, shift: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
-    return silu(layer_norm(x, gain.shape, gain, shift) @ weight).unbind()
+    return silu(layer_norm(x, gain.shape, gain, shift) @ weight.mT).unbind()
 
 
 def gate(
@@ -25,7 +25,7 @@ def gate(
 ) -> Tensor:
     gated = u * layer_norm(attended, gain.shape, gain, shift, eps=1.0)
     drawn = jagforge.uniform(key_, torch.arange(len(x))[:, None], torch.arange(len(gain)))
-    return x + (gated * (drawn >= p) / (1 - p if p < 1 else 1)) @ weight
+    return x + (gated * (drawn >= p) / (1 - p if p < 1 else 1)) @ weight.T
 
 
 def _places(rows: int, targets: int) -> Tensor:

@@ -19,10 +19,10 @@ ops:
       - map:
           for: i in N
           write:
-            u[i]: silu(normed[i] @ weight[0])
-            q[i]: silu(normed[i] @ weight[1])
-            k[i]: silu(normed[i] @ weight[2])
-            v[i]: silu(normed[i] @ weight[3])
+            u[i]: silu(normed[i] @ weight[0].T)
+            q[i]: silu(normed[i] @ weight[1].T)
+            k[i]: silu(normed[i] @ weight[2].T)
+            v[i]: silu(normed[i] @ weight[3].T)
     backward: derived
     reference: hstu.py:project
 
@@ -77,7 +77,7 @@ ops:
     let: *norm
     steps:
       - map: {for: i in N, write: {"gated[i]": "dropout(u[i] * layer_norm(attended[i], 1.0), p, i)"}}
-      - map: {for: i in N, write: {"out[i]": "x[i] + gated[i] @ weight"}}
+      - map: {for: i in N, write: {"out[i]": "x[i] + gated[i] @ weight.T"}}
     backward: derived
     reference: hstu.py:gate
 

@@ -65,12 +65,12 @@ class ByBag(Plain):
 
 def apply(block: Block, x: Tensor, indices: Tensor, attend: Callable[..., Tensor]) -> Tensor:
     normed = block.norm_in(x)
-    u, *qkv = (functional.silu(normed @ weight) for weight in block.weight_in.unbind())
+    u, *qkv = (functional.silu(normed @ weight.T) for weight in block.weight_in.unbind())
     q, k, v = (rows.unflatten(-1, (block.heads, -1)) for rows in qkv)
     table = functional.pad(block.by_distance, (0, 1), value=-1e4)[:, None] + block.by_time
     attended = attend(q, k, v, table.flatten().index_select(0, indices))
     gated = u * block.norm_out(attended.flatten(-2))
-    return x + functional.dropout(gated, block.dropout, block.training) @ block.weight_out
+    return x + functional.dropout(gated, block.dropout, block.training) @ block.weight_out.T
 
 
 def padded_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor, present: Tensor) -> Tensor:

@@ -309,11 +309,13 @@ class Planner:
             return _as_kind(value, expr.kind)
         is_shared = user and (user.reads - expr.reads) & self.fixed
         is_index = expr.kind is Kind.INT and (user is None or user.op in (p.AT, p.LOAD))
-        if (is_shared or is_index) and expr.plain.weight > _CHEAP and expr.kind is not Kind.UINT:
-            scalars = v.Scalars(sweep.keys, self._inside(expr, sweep))
-            value = held(scalars, self.query, sweep.key, kind=expr.kind)
+        own = self._inside(expr, sweep)
+        is_looked_up = own.op is p.LOAD and own.args[1].stripped.op is HELD  # as cheap as a copy
+        is_dear = expr.plain.weight > _CHEAP and not is_looked_up
+        if (is_shared or is_index) and is_dear and expr.kind is not Kind.UINT:
+            value = held(v.Scalars(sweep.keys, own), self.query, sweep.key, kind=expr.kind)
             return value if expr.kind in FLOATS else p.pinned(value)
-        return self._inside(expr, sweep)
+        return own
 
     def _inside(self, expr: Expr, sweep: Sweep) -> Expr:
         if expr.op is p.FOLD or expr.op is HELD or self.query.name not in expr.reads:

@@ -41,6 +41,8 @@ ops:
       by_time: {type: Tensor, like: q, shape: [T]}
     returns:
       out: {like: q}
+    require: &tables
+      P > 0 and T > 0: a table of biases is empty
     let: &attention
       bag: segment(offsets, b)
       history: max(len(bag) - targets, 0)
@@ -99,6 +101,7 @@ ops:
       lengths: &lengths {type: Tensor, dtype: int64, shape: [U], holds: at least 0}
     returns:
       out: {like: q}
+    require: *tables
     let:
       <<: *attention
       user: users[b]

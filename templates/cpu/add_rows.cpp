@@ -33,6 +33,11 @@ struct Piece {
   float* partial;  // for its sums, if the block has other pieces
 };
 
+// Two targets that take turns each ask for every other row, so that memory is never idle.
+struct Turn {
+  i64 mask = 0, own = 0;
+};
+
 // For one target.
 class RowAdder {
  public:
@@ -69,10 +74,10 @@ class RowAdder {
           hot_(adder.rows_in(piece_.block), piece_.end - piece_.begin) {}
 
     // Adds the next `count` terms. False if none is left.
-    bool add(i64 count) {
+    bool add(i64 count, Turn turn = {}) {
       const i64 first = piece_.begin, last = piece_.begin = min(first + count, piece_.end);
       adder_.with_types([&](auto element, auto isa) {
-        adder_.add<decltype(element)>(isa, first, last, sums_, hot_);
+        adder_.add<decltype(element)>(isa, first, last, sums_, hot_, turn);
       });
       return last < piece_.end;
     }
@@ -196,7 +201,7 @@ class RowAdder {
   }
 
   template <class T, class Target>
-  JF_INLINE void add(Target isa, i64 first, i64 last, float* sums, HotSums& hot) const {
+  JF_INLINE void add(Target isa, i64 first, i64 last, float* sums, HotSums& hot, Turn turn) const {
     const T* const source = terms_.source.as<T>();
     const i64 width = width_;
     // Nothing has checked the pick that lies ahead.
@@ -225,7 +230,7 @@ class RowAdder {
     }
     const i64 *const picks = terms_.picks.as<i64>(), final = terms_.keys.rows - 1;
     for_terms(first, last, [&](i64 at, i64, const Term& term) {
-      add_term(term, picks[min(at + 2 * kLookAhead, final)]);
+      add_term(term, picks[min(((at + 2 * kLookAhead) & ~turn.mask) | turn.own, final)]);
     });
   }
 
@@ -307,7 +312,7 @@ void add_rows(Device& device, std::initializer_list<RowTerms> sums) {
     RowAdder::Sums sums(adder, piece, spare);
     if (paired) {
       RowAdder::Sums other(adders[1], piece, spare + stride);
-      while (sums.add(kTurn) && other.add(kTurn)) continue;
+      while (sums.add(kTurn, {1, 0}) && other.add(kTurn, {1, 1})) continue;
       other.add(kPieceTerms);
       other.finish();
     }

@@ -16,17 +16,50 @@ Integers integers(const char* data, i64 rows, DType dtype) {
   return Tensor{const_cast<char*>(data), nullptr, rows, 1, 1, -1, 1, dtype, true};
 }
 
-// It has no data if a value does not fit.
-JF_INLINE Column narrowed(const i64* from, int size, int32_t* __restrict to) {
+typedef int32_t Eight __attribute__((vector_size(32), aligned(4), may_alias));
+
+template <int... kLanes>
+JF_INLINE void shuffle(Eight& result, const Eight& a, const Eight& b) {
+  typedef float Floats __attribute__((vector_size(32)));  // x86 picks from two of those at once
+#ifdef __clang__
+  result = Eight(__builtin_shufflevector(Floats(a), Floats(b), kLanes...));
+#else
+  result = Eight(__builtin_shuffle(Floats(a), Floats(b), Eight{kLanes...}));
+#endif
+}
+
+// It has no data if a value does not fit. The next tile's values arrive while this one is worked on.
+template <class Target>
+JF_INLINE Column narrowed(Target, const i64* from, int size, int32_t* __restrict to) {
   typedef int32_t Word __attribute__((may_alias));
   constexpr int kLow = __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__;
   const Word* const words = reinterpret_cast<const Word*>(from);
+  const auto prefetch = [next = uintptr_t(from + size)](i64 k) {
+    __builtin_prefetch(reinterpret_cast<const void*>(next + k * sizeof(i64)), 0, 2);
+  };
   int32_t low = INT32_MAX, high = INT32_MIN, lost = 0;
-  for (i64 k = 0; k < size; ++k) {
+  i64 first = 0;
+  if constexpr (Target::kBytes == 32) {  // the compiler's own shuffles cross the vectors' halves
+    Eight lows = Eight{} + low, highs = Eight{} + high, losses = {}, own, upper;
+    for (; first + 8 <= size; first += 8) {
+      prefetch(first);
+      const Eight* const pair = reinterpret_cast<const Eight*>(from + first);
+      shuffle<0, 2, 8, 10, 4, 6, 12, 14>(own, pair[0], pair[1]);
+      shuffle<1, 3, 9, 11, 5, 7, 13, 15>(upper, pair[0], pair[1]);
+      losses |= upper ^ (own >> 31);
+      lows = own < lows ? own : lows, highs = own > highs ? own : highs;
+      shuffle<0, 1, 4, 5, 2, 3, 6, 7>(*reinterpret_cast<Eight*>(to + first), own, own);
+    }
+    for (int k = 0; k < 8; ++k) {
+      lost |= losses[k], low = jf::min(low, lows[k]), high = jf::max(high, highs[k]);
+    }
+  }
+  for (i64 k = first; k < size; ++k) {
     const int32_t one = to[k] = words[2 * k + kLow];
     lost |= words[2 * k + 1 - kLow] ^ (one >> 31);
     low = jf::min(low, one), high = jf::max(high, one);
   }
+  for (i64 k = first; k < size; k += 8) prefetch(k);
   return lost ? Column{} : Column{to, low, high};
 }
 
@@ -92,11 +125,8 @@ Column IntegerTile::load(const char* elements, i64 extent, DType dtype, const Co
     const i64* const from = reinterpret_cast<const i64*>(elements) + at.low;
     int32_t* const made = take();
     if (!passed_) return {};
-    const Column column = with_isa([=, size = size_](auto) { return narrowed(from, size, made); });
-    // The next tile's then arrive while this one is worked on.
-    for (i64 k = size_, end = jf::min(2 * size_, extent - at.low); k < end; k += 8) {
-      __builtin_prefetch(from + k, 0, 2);
-    }
+    const Column column =
+        with_isa([=, size = size_](auto isa) { return narrowed(isa, from, size, made); });
     return column.data ? column : give_up();
   }
   const Column clamped = max(min(at, of(extent - 1)), of(0));

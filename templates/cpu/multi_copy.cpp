@@ -339,6 +339,61 @@ JF_INLINE void sum_band(Target isa, const Layout& layout, Span<Piece> pieces, Su
   });
 }
 
+template <class Write>
+JF_INLINE void for_equal_runs(const Move& move, const EqualRuns runs, Write write) {
+  char* const target = move.target.data + runs.written;
+  const char* const source = move.source.data;
+  const i64 row_bytes = move.source.row_bytes();
+  for (i64 k = 0; k < runs.count; ++k) {
+    write(target + runs.starts[k], source + runs.sources[k] * row_bytes);
+  }
+}
+
+// In the widest blocks that fit, of which the last may overlap the one before.
+template <int kBlock>
+JF_INLINE void copy_in_blocks(const Move& move, const EqualRuns& runs) {
+  const i64 last = runs.bytes - kBlock;
+  if constexpr (kBlock > 1) {
+    if (last < 0) return copy_in_blocks<kBlock / 2>(move, runs);
+  }
+  if (last <= kBlock) {
+    return for_equal_runs(move, runs, [=](char* to, const char* from) {
+      copy_block<kBlock>(to, from);
+      copy_block<kBlock>(to + last, from + last);
+    });
+  }
+  for_equal_runs(move, runs, [=](char* to, const char* from) {
+    i64 at = 0;
+    for (; at + kBlock < last; at += 2 * kBlock) {
+      copy_block<kBlock>(to + at, from + at);
+      copy_block<kBlock>(to + at + kBlock, from + at + kBlock);
+    }
+    copy_block<kBlock>(to + last - kBlock, from + last - kBlock);
+    copy_block<kBlock>(to + last, from + last);
+  });
+}
+
+// The same for runs that repeat one word. The blocks in between cross no line.
+template <int kBlock, class Word>
+JF_INLINE void fill_in_blocks(const Move& move, const EqualRuns& runs) {
+  typedef Word Block __attribute__((vector_size(kBlock), aligned(1), may_alias));
+  const i64 last = runs.bytes - kBlock;
+  if constexpr (kBlock > sizeof(Word)) {
+    if (last < 0) return fill_in_blocks<kBlock / 2, Word>(move, runs);
+  }
+  for_equal_runs(move, runs, [=](char* to, const char* from) {
+    Word word;
+    memcpy(&word, from, sizeof(word));
+    const auto put = [block = Block{} + word](char* at) { *reinterpret_cast<Block*>(at) = block; };
+    put(to);
+    char* next = to + kBlock - uintptr_t(to) % kBlock / sizeof(Word) * sizeof(Word);
+    for (i64 left = last / (2 * kBlock); left > 0; --left, next += 2 * kBlock) {
+      put(next), put(next + kBlock);
+    }
+    put(to + max<i64>(last - 2 * kBlock, 0)), put(to + max<i64>(last - kBlock, 0)), put(to + last);
+  });
+}
+
 }  // namespace
 
 void pack_runs(Device& device, const Runs& runs, TensorList packed, TensorList loose) {
@@ -378,6 +433,21 @@ void unpack_runs(Device& device, const Runs& runs, TensorList packed, TensorList
           sum_band(isa, layout, pieces, Sums<T>{scratch + task.index * held}, repetitions, band);
         }
       });
+    });
+  });
+}
+
+void copy_equal_runs(const Move& move, const EqualRuns& runs) {
+  const i64 bytes = runs.bytes, period = runs.period;
+  if (bytes == 0) return;
+  with_isa([&](auto isa) {
+    constexpr int kBlock = decltype(isa)::kBytes;
+    if (period >= bytes && bytes <= kLongCopy) return copy_in_blocks<kBlock>(move, runs);
+    if (period == 4 && bytes % 4 == 0) return fill_in_blocks<kBlock, uint32_t>(move, runs);
+    if (period == 8 && bytes % 8 == 0) return fill_in_blocks<kBlock, u64>(move, runs);
+    const char* const source_end = move.source.data + move.source.rows * move.source.row_bytes();
+    for_equal_runs(move, runs, [=](char* to, const char* from) {
+      write_run<kBlock>(to, from, period, 0, bytes, {to + bytes, source_end});
     });
   });
 }

@@ -85,7 +85,7 @@ bool count_tile(const void* shared, const Tile& tile, Failure& failure) {
         return false;
       }
       ++tile.cursors[values.bucket];
-      tile.found[k] = values.bucket;
+      if (tile.needs_buckets) tile.found[k] = values.bucket;
     }
     return true;
   };

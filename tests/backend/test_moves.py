@@ -108,3 +108,37 @@ def test_the_given_places_of_runs_change_no_result(moves, threads, places, spare
 def test_a_step_that_could_not_be_safe_is_refused(write, old, new, message):
     with pytest.raises(UserError, match=message):
         read_spec(write(FILE.read_text().replace(old, new)))
+
+
+@pytest.mark.parametrize("broadcast", [False, True])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int16, torch.int32, torch.int64])
+def test_runs_of_one_length_in_many_streams(ops, threads, dtype, broadcast):
+    """Of every size of block, with each remainder, and then zeros."""
+    threads(3)
+    features, ads = 9, torch.randperm(150).tolist()
+    parts = [torch.randint(1, 99, (features, 1 if broadcast else n), dtype=dtype) for n in ads]
+    offsets = torch.tensor([0, *ads]).cumsum(0)
+    found = ops.reorder_batched_ad_lengths(
+        torch.cat([part.flatten() for part in parts]), offsets, sum(ads), broadcast, sum(ads) + 5
+    )
+    whole = [part.expand(features, n) for part, n in zip(parts, ads, strict=True)]
+    assert_same(found, torch.cat([*whole, torch.zeros(features, 5, dtype=dtype)], 1).flatten())
+
+
+@pytest.mark.parametrize("even", [0, 3, 6])
+def test_streams_that_fall_out_of_step(ops, threads, even):
+    """The first requests have bags of one length. A wrong offset is found there and after them."""
+    threads(2)
+    lengths = torch.randint(9, (6, 8, 2))  # by request, feature and ad
+    lengths[:even] = 5
+    ids = torch.arange(int(lengths.sum()))
+    before, after = (
+        torch.tensor([0, *own.flatten()]).cumsum(0) for own in (lengths, lengths.transpose(0, 1))
+    )
+    bags = ids.split(lengths.sum(2).flatten().tolist())
+    expected = torch.cat([bags[request * 8 + t] for t in range(8) for request in range(6)])
+    rest = (torch.arange(0, 13, 2), 12)
+    assert_same(ops.reorder_batched_ad_indices(before, ids, after, *rest), expected)
+    after[3 * 12 + 2 * 2] += 1
+    with pytest.raises(RuntimeError, match="gives feature 3 of request 1"):
+        ops.reorder_batched_ad_indices(before, ids, after, *rest)

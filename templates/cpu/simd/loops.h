@@ -10,6 +10,12 @@ JF_INLINE void for_claims(Worker& worker, Use use) {
   while (worker.take_more());
 }
 
+// Gives a function that calls `use(values...)`.
+template <class... Values>
+JF_INLINE auto with_copies(Values... values) {
+  return [=](auto use) JF_LAMBDA { return use(values...); };
+}
+
 // Calls `use(lanes)` for a Part at a time.
 template <class Use>
 JF_INLINE void for_parts(i64 start, i64 stop, Use use) {

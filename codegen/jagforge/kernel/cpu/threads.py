@@ -24,6 +24,7 @@ from ..statements import (
 from ..targets import CPU, TYPES
 
 WORKER = intrinsic("worker")
+SHARE = intrinsic("{0:9}.share", WORKER)
 BEGIN, END = (intrinsic(name, kind=Kind.INT) for name in ("begin", "end"))  # of a thread's claim
 FIRST, LAST = (intrinsic(name, kind=Kind.INT) for name in ("first", "last"))  # of a piece of a loop
 _CHUNK = 256  # Worker::kChunk
@@ -56,7 +57,7 @@ def _shared(loop: Loop) -> Intrinsic:
     if total is None:
         is_nest = any(inner.counter.op is p.INDEX for inner in loops_in(loop.body))
         chunk = intrinsic("jf::Worker::kNestedChunk" if is_nest else "jf::Worker::kChunk")
-        shared = call(WORKER, "share", *ends, chunk)
+        shared = Intrinsic(SHARE, (*ends, chunk))
     elif total.width:
         shared = call(
             WORKER, f"reduce_rows<{CPU.reducer(total.reducer)}>", *ends, total.name, total.width

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...ir import primitives as p
-from ...ir.expr import Expr, Kind, node, rewriter, substituter
+from ...ir.expr import Expr, Kind, Syntax, node, rewriter, substituter
 from ...ir.traverse import mapped
 from ..rows import Kernel
 from ..statements import (
@@ -44,6 +44,7 @@ from ..statements import (
     nested,
     nodes_in,
     operands_of,
+    rewritten,
     row_start,
     unrolled,
     with_blocks,
@@ -51,17 +52,37 @@ from ..statements import (
 from ..targets import CPU, is_function
 from .prefetch import PREFETCH_LINE
 from .tensors import Tensors
+from .threads import SHARE
 from .vectors import Vectors, splat
 
 _LANES, _BLOCK, _TOTALS = map(intrinsic, ("lanes", "block", "totals"))
 _TOTAL = intrinsic("total", kind=Kind.REAL)
 _GROUP, _GROUP_SIZE = (intrinsic(name, kind=Kind.INT) for name in ("group", "simd::kGroup"))
+_STORE_IN_ROW = Syntax("{0:9}.store_in_row")
 _MOST_NODES_IN_A_LARGE_BLOCK = 12
 _UNITS = {LoopKind.ROW: "columns", LoopKind.PARALLEL: "parts", LoopKind.PADDED: "vectors"}
 
 
 def vectorize(kernel: Kernel) -> Kernel:
-    return replace(kernel, body=_Vectorizer(kernel).block(kernel.body))
+    return replace(kernel, body=rewritten(_Vectorizer(kernel).block(kernel.body), _with_copies))
+
+
+def _with_copies(shared: Statement) -> Iterator[Statement]:
+    """For all that the compiler knows, a streamed store may change what a chunk has captured. So
+    its loop gets copies of the tensors and sizes, which can stay in registers."""
+    if isinstance(shared, Intrinsic) and shared.function is SHARE:
+        calls = (s for s in nested(shared.body) if isinstance(s, Intrinsic))
+        streaming = (loop for loop in calls if any(map(_is_streamed, loop.body)))
+        if names := [*{e.name: e for e in nodes_in(streaming) if e.op is p.NAME}.values()]:
+            places = ", ".join(f"{{{number}}}" for number in range(len(names)))
+            copies = intrinsic(f"simd::with_copies({places})", *names)
+            parameters = tuple(("auto", name) for name in names)
+            shared = replace(shared, body=(Intrinsic(copies, (), parameters, shared.body),))
+    yield shared
+
+
+def _is_streamed(store: Statement) -> bool:
+    return isinstance(store, Intrinsic) and store.function.value == _STORE_IN_ROW
 
 
 def use_vector_functions(kernel: Kernel) -> Kernel:
@@ -139,7 +160,9 @@ class _Vectorizer:
                     if tensor.stripped in self.loaded:  # so it must stay in the cache
                         yield call(tensor, "store", start, lanes, vector)
                     else:
-                        yield call(tensor, "store_in_row", start, loop.stop, lanes, vector)
+                        yield Intrinsic(
+                            intrinsic(_STORE_IN_ROW, tensor), (start, loop.stop, lanes, vector)
+                        )
                 case Assign(place, value):
                     yield stored(place.args[0], vectors(value))
                 case Accumulate(_, reducer, term) if total:

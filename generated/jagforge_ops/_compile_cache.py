@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 46eb08a823ba60cec1d2]"
+_PACKAGE = "[jagforge_ops 13b13342d221ddf6f7eb]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

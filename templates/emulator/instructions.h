@@ -51,6 +51,15 @@ unsigned packed(float low, float high) {
   return unsigned{T(high).bits} << 16 | T(low).bits;
 }
 
+template <class T>
+unsigned add_zero_times(unsigned sums, unsigned factors) {
+  const auto of = [&](int shift) {
+    return float(bit_cast<T>(uint16_t(sums >> shift))) +
+           0 * float(bit_cast<T>(uint16_t(factors >> shift)));
+  };
+  return packed<T>(of(0), of(16));
+}
+
 inline float greater(float a, float b) { return max(a, b); }
 
 inline float quick_exp2(float x) { return emulator::flushed(__builtin_exp2f(x)); }

@@ -241,6 +241,17 @@ def test_a_softmax_whose_first_blocks_have_only_scores_of_minus_infinity(ops, dt
     assert ops.jagged_attention(*arguments).isnan().all()
 
 
+def test_a_softmax_whose_scores_keep_rising(ops):
+    """Each query's rise at a pace of their own, which has no bearing on the bits of the others."""
+    q, (k, v) = torch.zeros(20, 1, 8), torch.randn(2, 170, 1, 8)
+    q[:, 0, 0], k[:, 0, 0] = torch.logspace(-1, 1.7, 20), torch.linspace(-1, 1, 170)
+    arguments = (q, k, v, t(0, 20), t(0, 170), False, None, None, 1.0)
+    op = ops.jagged_attention
+    out = assert_trains_like(op, plain.jagged_attention, arguments, torch.bfloat16)[0]
+    q[1::2] = 0
+    assert torch.equal(op(*converted(arguments, torch.bfloat16))[::2], out[::2])
+
+
 @pytest.mark.parametrize(
     ("dtype", "scale"),
     [

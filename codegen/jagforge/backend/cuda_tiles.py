@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from ..ir.graph import Op
 from ..ir.step import Step
 from ..kernel.cuda.tiled import Tiled, Written, tiled
-from ..kernel.cuda.tiled.code import flag
 from ..kernel.cuda.tiled.launch import times
 from ..kernel.rows import inputs_of
 from ..kernel.statements import names_read
@@ -92,8 +91,7 @@ def _launch(whole: Tiled, written: Written) -> Launch:
         body=cpp.lines(kernel.body),
         work={field: cpp(value) for field, value in written.work.items()},
         needs=[
-            f"{{tiles::Use::{own.use}, {own.phase}, {cpp(own.width)}, {flag(own.across)}}}"
-            for own in written.needs
+            f"{{tiles::Use::{own.use}, {own.phase}, {cpp(own.width)}}}" for own in written.needs
         ],
         blocks=3 if all(map(_is_light, merged_sweeps(plan))) else 2,
     )

@@ -20,13 +20,19 @@ JF_DEVICE void require_sm80() {
 #endif
 }
 
-// The block's dynamic shared memory.
-JF_DEVICE char* shared_memory() {
-  extern __shared__ uint4 dynamic_shared[];
-  return reinterpret_cast<char*>(dynamic_shared);
-}
-
 JF_DEVICE unsigned shared_address(const void* at) { return unsigned(__cvta_generic_to_shared(at)); }
+
+// The block's dynamic shared memory, for a whole warp. From sm_90 on, its address comes from a
+// special register that is slow to read. After a shuffle, ptxas keeps it and does not read it anew.
+JF_DEVICE char* shared_memory() {
+  extern __shared__ __align__(128) uint4 dynamic_shared[];
+#if __CUDA_ARCH__ >= 900
+  const unsigned address = __shfl_sync(kAllLanes, shared_address(dynamic_shared), 0);
+  return static_cast<char*>(__cvta_shared_to_generic(address));
+#else
+  return reinterpret_cast<char*>(dynamic_shared);
+#endif
+}
 
 // A warp's mma.sync m16n8k16: sums += a * b, for float16 or bfloat16.
 template <class T>
@@ -107,6 +113,18 @@ JF_DEVICE unsigned packed(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   }
   return bits;
+}
+
+// Of two T in each word. A sum of 0.0 stays that if the factor is finite, and else becomes NaN.
+template <class T>
+JF_DEVICE unsigned add_zero_times(unsigned sums, unsigned factors) {
+  require_sm80();
+  if constexpr (std::is_same_v<T, Half>) {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(sums) : "r"(factors), "r"(0));
+  } else {
+    asm("fma.rn.bf16x2 %0, %1, %2, %0;" : "+r"(sums) : "r"(factors), "r"(0));
+  }
+  return sums;
 }
 
 // One instruction. It keeps a NaN.

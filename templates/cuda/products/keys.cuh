@@ -23,23 +23,44 @@ struct Block {
   bool has_holes;
 };
 
+// What stands for the judge and the test of keys that are all live.
+struct AllLive {};
+
 // Each warp of a tile does this for itself, and finds the same. Its lanes judge 32 blocks at once.
 // Where none of those has a live pair, they go on with intervals that are 32 times as long.
+//
+// `judge(least, most)` gives the verdict on an interval of keys.
+template <class Judge>
 class Finder {
  public:
-  JF_DEVICE explicit Finder(Range keys) : first_(keys.start), left_(keys.length()) {}
+  static constexpr bool kHasTest = !std::is_same_v<Judge, AllLive>;
 
-  JF_DEVICE i64 position() const { return first_; }
+  JF_DEVICE explicit Finder(Range keys)
+      : first_(u64(keys.start) - kJudged), left_(keys.length() + kJudged) {}
 
-  JF_DEVICE Block next(int stage) {
-    const Block block{first_, int(min<i64>(left_, kKeys)), stage, false};
-    advance(kKeys);
-    return block;
+  // Goes on to the next block, or to the first.
+  JF_DEVICE void step(Judge judge) {
+    if (may_ &= may_ - 1) return;
+    advance(kJudged);
+    if constexpr (kHasTest) {
+      find_some(judge);
+    } else {
+      may_ = __ballot_sync(kAllLanes, lane_index() * kKeys < left_);
+    }
   }
 
-  // `judge(least, most)` gives the verdict on an interval of keys.
-  template <class Judge>
-  JF_DEVICE Block next(int stage, Judge judge) {
+  // It is quicker to ask again than to keep the answer in registers.
+  JF_DEVICE Block block(int stage) const {
+    const unsigned may = opaque(may_), own = may & -may;
+    const int skipped = __popc(own - 1) * kKeys;
+    const int count = min(int(min<i64>(left_, kJudged)) - skipped, kKeys);
+    return {i64(first_ + skipped), max(count, 0), stage, kHasTest && !(must_ & own)};
+  }
+
+ private:
+  static constexpr int kJudged = kWarp * kKeys;
+
+  JF_DEVICE void find_some(Judge judge) {
     for (int level = 1; !may_ && left_;) {
       const i64 each = i64{1} << 5 * level, own = lane_index() * each;
       Verdict verdict{};
@@ -56,22 +77,16 @@ class Finder {
         may_ = may;
       }
     }
-    const int skipped = may_ ? __ffs(may_) - 1 : 0;
-    advance(skipped * kKeys);
-    Block block = next(stage);
-    block.has_holes = !(must_ >> skipped & 1);
-    may_ = may_ >> skipped >> 1, must_ = must_ >> skipped >> 1;
-    return block;
   }
 
- private:
   JF_DEVICE void advance(i64 keys) {
     keys = min(keys, left_);
     first_ += keys, left_ -= keys;
   }
 
-  i64 first_, left_;
-  unsigned may_ = 0, must_ = 0;  // a bit for each of the next blocks
+  u64 first_;
+  i64 left_;
+  unsigned may_ = 0, must_ = 0;  // a bit for each of 32 blocks; in `may_`, none for past ones
 };
 
 }  // namespace jf::tiles

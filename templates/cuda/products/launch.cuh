@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/products/tile.cuh"
+#include "cuda/rows/reciprocals.cuh"
 
 namespace jf::tiles {
 
@@ -87,7 +88,8 @@ JF_DEVICE Tile<Format> tile_at(const Step& step, const Job& job, i64 item, Piece
           queries.start + skipped,
           count,
           max(min(count - warp * kRows, kRows), 0),
-          piece};
+          piece,
+          ptx::shared_memory()};
 }
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800

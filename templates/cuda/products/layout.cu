@@ -11,13 +11,12 @@ constexpr i64 kScratchBytes = 64 << 20;  // the aim for the records, and again f
 
 i64 padded(i64 count, i64 unit) { return ceil_div(count, unit) * unit; }
 
-// A line is an odd number of 16 bytes, so that those of eight lines are in different banks.
+// Tensor cores get patches: see panels.cuh. Otherwise a row is an odd number of 16 bytes, so that
+// those of eight rows are in different banks.
 Slot panel(i64 rows, const Need& need, Bytes bytes) {
   const i64 columns = padded(need.width, kKeys);
-  const bool is_transposed = need.across && bytes.element == 2;
-  const i64 stride = (is_transposed ? rows : columns) + 16 / bytes.element;
-  const i64 lines = columns == 0 ? 0 : is_transposed ? columns : rows;
-  return {0, lines * stride * bytes.element, int(stride)};
+  const i64 stride = columns && bytes.element != 2 ? columns + 16 / bytes.element : columns;
+  return {0, rows * stride * bytes.element, int(stride)};
 }
 
 Slot slot_for(const Need& need, Bytes bytes) {

@@ -51,7 +51,6 @@ struct Need {
   Use use;
   int phase;
   i64 width;
-  bool across;  // in its tensor, a column's elements are neighbours
 };
 
 struct Slot {

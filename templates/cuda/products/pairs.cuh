@@ -12,14 +12,22 @@ namespace jf::tiles {
 
 constexpr int kOwn = kRows * kKeys / kWarp;  // the pairs of one thread
 
+// The same number, from which the compiler derives nothing ahead of time. It would otherwise keep
+// each of many such values in a register throughout a sweep.
+JF_DEVICE unsigned opaque(unsigned number) {
+  asm volatile("" : "+r"(number));
+  return number;
+}
+
 // The four lanes of a quad have the same two queries: that of its number, and the one 8 later.
-JF_DEVICE int quad() { return lane_index() / 4; }
-JF_DEVICE int lane_in_quad() { return threadIdx.x % 4; }
+JF_DEVICE int quad() { return opaque(threadIdx.x) % kWarp / 4; }
+JF_DEVICE int lane_in_quad() { return opaque(threadIdx.x) % 4; }
 
 // Of a thread's pair `k`: which of those queries it has, and which key.
 JF_DEVICE constexpr int half_of(int k) { return k / 2 % 2; }
 JF_DEVICE int row_of(int k) { return quad() + 8 * half_of(k); }
-JF_DEVICE int key_of(int k) { return k / 4 * 8 + k % 2 + 2 * lane_in_quad(); }
+JF_DEVICE constexpr int keys_before(int k) { return k / 4 * 8 + k % 2; }  // from that of its first
+JF_DEVICE int key_of(int k) { return keys_before(k) + 2 * lane_in_quad(); }
 
 // In registers, as the tensor cores leave them: each of `eights` has 8 keys.
 template <class Real>
@@ -85,9 +93,18 @@ struct KeySet {
     JF_ROLLED for (unsigned rest = bits; rest; rest &= rest - 1) use(first + (__ffs(rest) - 1));
   }
 
+  // For the keys of this thread's pairs, up to some last one. It tests the first in place of those
+  // after that, so that it needs no branch.
   template <class Test>
   JF_DEVICE void keep(Test test) {
-    each([&](i64 key) JF_LAMBDA { bits ^= unsigned(!test(key)) << int(key - first); });
+    const unsigned own = bits >> key_of(0);
+    unsigned passed = 0;
+    JF_EACH(k, kOwn) {
+      if (half_of(k)) continue;
+      const int key = keys_before(k);
+      passed |= unsigned(test(first + key_of(0) + (own >> key & 1 ? key : 0))) << key;
+    }
+    bits &= passed << key_of(0);
   }
 };
 
@@ -103,17 +120,16 @@ struct Live {
   // Rows past the tile's last query need no mask, as nothing reads their sums.
   template <class Real>
   JF_DEVICE void mask(Pairs<Real>& pairs, Real otherwise) const {
-    if (has_holes || keys < kKeys) JF_EACH(k, kOwn) pairs[k] = (*this)[k] ? pairs[k] : otherwise;
+    if (!has_holes && keys == kKeys) return;
+    const unsigned own[2] = {opaque(upper >> key_of(0)), opaque(lower >> key_of(0))};
+    JF_EACH(k, kOwn) pairs[k] = own[half_of(k)] & 1u << keys_before(k) ? pairs[k] : otherwise;
   }
 
   // Calls `use(query, keys)` for the pairs that this thread has.
   template <class Use>
   JF_DEVICE void for_queries(Use use) {
     __syncwarp();
-    JF_ROLLED for (int half = 0; half < 2; ++half) {
-      KeySet own{first_key, (half ? lower : upper) & 0x03030303u << 2 * lane_in_quad()};
-      if (own.bits) use(first_query + quad() + 8 * half, own);
-    }
+    JF_ROLLED for (int half = 0; half < 2; ++half) for_query(half, use);
     __syncwarp();
   }
 
@@ -121,8 +137,7 @@ struct Live {
   template <class Use>
   JF_DEVICE void narrow(Use use) {
     JF_ROLLED for (int half = 0; half < 2; ++half) {
-      KeySet own{first_key, (half ? lower : upper) & 0x03030303u << 2 * lane_in_quad()};
-      if (own.bits) use(first_query + quad() + 8 * half, own);
+      KeySet own = for_query(half, use);
       own.bits |= __shfl_xor_sync(kAllLanes, own.bits, 1);
       own.bits |= __shfl_xor_sync(kAllLanes, own.bits, 2);
       upper = half ? upper : own.bits, lower = half ? own.bits : lower;
@@ -144,11 +159,21 @@ struct Live {
       if (of_row(row).bits >> key & 1) use(first_query + row, first_key + key);
     }
   }
+
+ private:
+  template <class Use>
+  JF_DEVICE KeySet for_query(int half, Use use) const {
+    KeySet own{first_key, (half ? lower : upper) & 0x03030303u << key_of(0)};
+    if (own.bits) use(first_query + (quad() + 8 * half), own);
+    return own;
+  }
 };
 
 // Whether each of a thread's two queries has had a live pair in a sweep.
 struct Seen {
-  bool upper, lower;
+  unsigned bits;
+
+  JF_DEVICE bool operator[](int half) const { return bits >> half & 1; }
 };
 
 // In an operand, this stands for a term that is left out, whatever the other factor is.

@@ -8,7 +8,19 @@ namespace jf::tiles {
 JF_DEVICE int rounded_up(int count, int unit) { return (count + unit - 1) & -unit; }
 
 // A quad writes 64 bytes of a line. The next quad has the line whose banks follow on those.
-JF_DEVICE int line_of_quad(int quad) { return quad / 8 * 8 + quad % 2 * 4 + quad % 8 / 2; }
+template <class Format>
+JF_DEVICE int line_of_quad(int quad) {
+  return Format::kTensorCores ? quad : quad / 8 * 8 + quad % 2 * 4 + quad % 8 / 2;
+}
+
+// For tensor cores, a panel is made of patches of 32 rows and 32 columns, so that no place in it
+// depends on its width. Each line of a patch has its four runs in an order of its own, which puts
+// those of eight lines in different banks. A block copies a patch with one run for each thread.
+constexpr int kPatch = 32;
+
+JF_DEVICE constexpr int place_in_patch(unsigned line, unsigned at) {
+  return line % kPatch * kPatch + (at % kPatch ^ line / 2 % 4 * 8);
+}
 
 // Whether some lines of a tensor lie within it, and can be copied 16 bytes at a time.
 template <class Format>
@@ -43,17 +55,23 @@ JF_DEVICE Source source(const Matrix& from, Range rows, Range columns) {
 template <class Format, int kRowUnit, bool kAcross>
 struct Panel {
   using Element = typename Format::Element;
-  using Index = std::conditional_t<Format::kTensorCores, int, i64>;
   static constexpr int kRun = Format::kRun;
   static constexpr bool kTransposed = kAcross && Format::kTensorCores;  // as in its tensor
+  static constexpr int kPatchesDown = (kRowUnit == kKeys ? kKeys : kQueries) / kPatch;
 
   Element* data;
   int stride;
   i64 first_row, first_column;
   int rows, columns;
 
+  JF_DEVICE static constexpr int place(unsigned row, unsigned column) {
+    return (column / kPatch * kPatchesDown + row / kPatch) * kPatch * kPatch +
+           (kTransposed ? place_in_patch(column, row) : place_in_patch(row, column));
+  }
+
   JF_DEVICE Element& own(int row, int column) const {
-    return data[kTransposed ? Index(column) * stride + row : Index(row) * stride + column];
+    if constexpr (Format::kTensorCores) return data[place(row, column)];
+    return data[i64(row) * stride + column];
   }
 
   JF_DEVICE Panel from_column(int column) const {
@@ -62,25 +80,24 @@ struct Panel {
 
   // For all threads of the block. The copy may go on until `Format::wait_for_copies`.
   JF_DEVICE void fetch(const Source& from) const {
-    if (columns == 0) return;
     if constexpr (Format::kTensorCores) {
-      copy(from);
-    } else {
-      copy_apart(*this, from);
+      from.is_packed ? copy_patches(from.matrix) : copy_elements(from.matrix);
+    } else if (columns) {
+      copy_apart(*this, from.matrix, from.is_packed);
     }
   }
 
   // For a quad: one row that is looked up, which is the first of its matrix.
   JF_DEVICE void fetch(i64 row, const Matrix& from) const {
     static_assert(!kAcross);
-    Element* const target = &own(int(row - first_row), 0);
+    const int line = int(row - first_row);
     const u64 start = from.position(0, first_column);
     if (can_copy<Format>(from, start, 0, 1, columns)) {
       const Element* const source = reinterpret_cast<const Element*>(from.data) + start;
       JF_ROLLED for (int at = lane_in_quad() * kRun; at < columns; at += 4 * kRun)
-          Format::copy(target + at, source + at, true);
+          Format::copy(&own(line, at), source + at, true);
     } else {
-      JF_ROLLED for (int at = lane_in_quad(); at < columns; at += 4) target[at] =
+      JF_ROLLED for (int at = lane_in_quad(); at < columns; at += 4) own(line, at) =
           read(from, start + at);
     }
   }
@@ -103,7 +120,7 @@ struct Panel {
     }
   }
 
-  JF_DEVICE int all_rows() const { return rounded_up(rows, kRowUnit); }
+  JF_DEVICE int all_rows() const { return rounded_up(opaque(rows), kRowUnit); }
   JF_DEVICE int all_columns() const { return rounded_up(columns, Format::kColumnUnit); }
 
  private:
@@ -113,36 +130,61 @@ struct Panel {
                                              : 0);
   }
 
-  JF_APART static void copy_apart(Panel panel, Source from) { panel.copy(from); }
+  JF_DEVICE void copy_patches(const Matrix& from) const {
+    constexpr int kTogether = 4;
+    constexpr unsigned kBytes = sizeof(Element);
+    const unsigned down = kAcross ? 1 : unsigned(from.down);
+    const unsigned along = kAcross ? unsigned(from.along) : 1;
+    const unsigned thread = opaque(threadIdx.x), line = thread / 4, run = thread % 4 * kRun;
+    const int row = kAcross ? run : line, column = kAcross ? line : run;
+    const u64 start =
+        from.origin + (u64(first_row) + row) * down + (u64(first_column) + column) * along;
+    JF_EACH(part, kPatchesDown) {
+      if (part > 0 && part * kPatch >= rows) break;
+      uintptr_t source = uintptr_t(from.data) + (start + u64(part * kPatch) * down) * kBytes;
+      Element* target = data + place(row, column) + place(part * kPatch, 0);
+      const int unwanted = part * kPatch + row < rows ? column : INT32_MAX;
+      const auto copy_some = [&](int left) JF_LAMBDA {
+        JF_EACH(k, kTogether) {
+          const auto* const own =
+              reinterpret_cast<const Element*>(source + u64(k * kPatch * kBytes) * along);
+          if (k * kPatch < left)
+            Format::copy(target + place(0, k * kPatch), own, unwanted < left - k * kPatch);
+        }
+      };
+      copy_some(columns);  // as most rows are no wider, these take no loop
+      JF_ROLLED for (int left = columns; (left -= kTogether * kPatch) > 0;) {
+        source += u64(kTogether * kPatch * kBytes) * along, target += place(0, kTogether * kPatch);
+        copy_some(left);
+      }
+    }
+  }
 
-  JF_DEVICE void copy(const Source& whole) const {
-    const Matrix& from = whole.matrix;
+  JF_APART static void copy_apart(Panel panel, Matrix from, bool is_packed) {
+    is_packed ? panel.copy_lines(from) : panel.copy_elements(from);
+  }
+
+  JF_DEVICE void copy_lines(const Matrix& from) const {
+    const Element* const start =
+        reinterpret_cast<const Element*>(from.data) + from.position(first_row, first_column);
+    JF_ROLLED for (int row = line_of_quad<Format>(threadIdx.x / 4); row < all_rows();
+                   row += kTileThreads / 4) {
+      const Element* const source = start + (row < rows ? row : 0) * from.down;
+#pragma unroll 4
+      for (int at = lane_in_quad() * kRun; at < columns; at += 4 * kRun)
+        Format::copy(&own(row, at), source + at, row < rows);
+    }
+  }
+
+  JF_DEVICE void copy_elements(const Matrix& from) const {
     const u64 start = from.position(first_row, first_column);
     const u64 next_line = kAcross ? from.along : from.down, next = kAcross ? from.down : from.along;
     const int lines = kAcross ? columns : rows, length = kAcross ? rows : columns;
     const int all_lines = kAcross ? all_columns() : all_rows();
     const int whole_length = kAcross ? all_rows() : all_columns();
-    if (whole.is_packed) {
-      const int own = lane_in_quad() * kRun;
-      constexpr int kStep = 4 * kRun, kTurn = 4 * kStep;
-      JF_ROLLED for (int line = line_of_quad(threadIdx.x / 4); line < all_lines;
-                     line += kTileThreads / 4) {
-        const Element* source = reinterpret_cast<const Element*>(from.data) + start + own;
-        source += u64(line < lines ? line : 0) * unsigned(next_line);
-        Element* target = data + Index(line) * stride + own;
-        int wanted = (line < lines ? length : 0) - own;
-        JF_ROLLED for (int left = whole_length - own; left > 0; left -= kTurn) {
-          JF_EACH(k, kTurn / kStep) {
-            if (k * kStep < left)
-              Format::copy(target + k * kStep, source + k * kStep, k * kStep < wanted);
-          }
-          source += kTurn, target += kTurn, wanted -= kTurn;
-        }
-      }
-      return;
-    }
-    JF_ROLLED for (int line = warp_in_block(); line < all_lines; line += kTileWarps) {
-      JF_ROLLED for (int at = lane_index(); at < whole_length; at += kWarp) {
+    const unsigned thread = opaque(threadIdx.x);
+    JF_ROLLED for (int line = thread / kWarp; line < all_lines; line += kTileWarps) {
+      JF_ROLLED for (int at = thread % kWarp; at < whole_length; at += kWarp) {
         const bool is_wanted = line < lines && at < length;
         (kAcross ? own(at, line) : own(line, at)) =
             is_wanted ? read(from, start + line * next_line + at * next) : Element(0.0f);

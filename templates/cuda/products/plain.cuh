@@ -39,6 +39,7 @@ struct Plain {
   using Max = teams::Max;
   static constexpr bool kTensorCores = false;
   static constexpr int kRun = 16 / sizeof(Real), kColumnUnit = kRun;
+  static constexpr Real kHeadroom = 0;
 
   static bool suits(Fit fit) { return fit <= kSuited; }
 

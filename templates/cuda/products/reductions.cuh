@@ -50,8 +50,9 @@ class Reduction {
   Total totals_[2] = {kIdentity, kIdentity};
 };
 
-// The maximum of a softmax, in the same sweep as the sums of `exp(term - maximum)`. Those have the
-// greatest term so far in its place, and are scaled down whenever that rises.
+// The maximum of a softmax, in the same sweep as the sums of `exp(term - maximum)`. Those have a
+// stand-in for it: the greatest term at the time when one last passed that by more than the
+// format's headroom. Only then are they scaled down, and at the end.
 template <class Format>
 class RunningMax : public Reduction<Format, teams::Max> {
  public:
@@ -59,32 +60,45 @@ class RunningMax : public Reduction<Format, teams::Max> {
 
   template <class... Sums>
   JF_DEVICE void take(Pairs<Real>& terms, const Live& live, Sums&... sums) {
-    const Real before[2] = {this->totals_[0], this->totals_[1]};
     Reduction<Format, teams::Max>::take(terms, live);
-    this->merge();
-    Real factors[2];
-    JF_EACH(half, 2) {
-      const Real now = this->totals_[half];
-      factors[half] = now == before[half] ? 1 : Format::exp(before[half] - now);
-    }
-    if (__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1))
-      (sums.scale(factors[0], factors[1]), ...);
+    if (!__any_sync(kAllLanes, rises(0) || rises(1))) return;
+    const auto factors = catch_up(false);
+    (sums.scale(factors[0], factors[1]), ...);
   }
 
   // While all terms are -inf, they count as nothing.
   JF_DEVICE Real in_pair(int k) const {
-    const Real most = this->totals_[half_of(k)];
+    const Real most = stand_ins_[half_of(k)];
     return most == -INFINITY ? 0 : most;
   }
 
   // If they were -inf to the end, each `term - maximum` is NaN.
   template <class... Sums>
-  JF_DEVICE void settle(Seen seen, Sums&... sums) const {
-    const bool upper = seen.upper && this->totals_[0] == -INFINITY;
-    const bool lower = seen.lower && this->totals_[1] == -INFINITY;
-    if (__any_sync(kAllLanes, upper || lower))
-      (sums.scale(upper ? Real(NAN) : 1, lower ? Real(NAN) : 1), ...);
+  JF_DEVICE void settle(Seen seen, Sums&... sums) {
+    auto factors = catch_up(true);
+    JF_EACH(half, 2) if (seen[half] && stand_ins_[half] == -INFINITY) factors[half] = NAN;
+    if (__any_sync(kAllLanes, factors[0] != 1 || factors[1] != 1))
+      (sums.scale(factors[0], factors[1]), ...);
   }
+
+ private:
+  JF_DEVICE bool rises(int half) const {
+    return this->totals_[half] - stand_ins_[half] > Format::kHeadroom;
+  }
+
+  // A query's stand-in follows from its own terms alone, as those of the warp's others may be junk.
+  JF_DEVICE teams::Row<Real, 2> catch_up(bool is_last) {
+    this->merge();
+    teams::Row<Real, 2> factors;
+    JF_EACH(half, 2) {
+      const Real before = stand_ins_[half];
+      if (is_last || rises(half)) stand_ins_[half] = this->totals_[half];
+      factors[half] = stand_ins_[half] == before ? 1 : Format::exp(before - stand_ins_[half]);
+    }
+    return factors;
+  }
+
+  Real stand_ins_[2] = {-INFINITY, -INFINITY};
 };
 
 }  // namespace jf::tiles

@@ -14,28 +14,34 @@ enum class Factor { First, Second };
 template <Factor kFactor, bool kFlipped, class Panel>
 class Quarters {
  public:
-  JF_DEVICE explicit Quarters(const Panel& panel, int row = 0) : stride_(panel.stride) {
+  JF_DEVICE explicit Quarters(const Panel& panel, int row = 0) {
     const int line = lane_index() % 8, odd = lane_index() / 8 % 2, late = lane_index() / 16;
     row += (kFactor == Factor::First ? odd : late) * 8 + (kTurns ? 0 : line);
-    at_ =
-        panel.data + offset(row, (kFactor == Factor::First ? late : odd) * 8 + (kTurns ? line : 0));
+    const int column = (kFactor == Factor::First ? late : odd) * 8 + (kTurns ? line : 0);
+    JF_EACH(half, 2) {
+      const int own = place(row + (kTurns ? 16 * half : 0), column + (kTurns ? 0 : 16 * half));
+      at_[half] = reinterpret_cast<const char*>(panel.data) + opaque(own);
+    }
   }
 
+  // A first factor's `row` is 0.
   JF_DEVICE void load(unsigned (&to)[4], int row, int column) const {
-    ptx::load_matrices<kTurns>(to, at_ + offset(row, column));
+    const int half = (kTurns ? row : column) / 16 % 2;
+    const int further = kTurns ? place(row - 16 * half, column) : place(row, column - 16 * half);
+    ptx::load_matrices<kTurns>(to, at_[half] + further);
   }
 
-  JF_DEVICE void skip(int columns) { at_ += offset(0, columns); }
+  JF_DEVICE void skip(int columns) { JF_EACH(half, 2) at_[half] += place(0, columns); }
 
  private:
   static constexpr bool kTurns = kFlipped != Panel::kTransposed;
 
-  JF_DEVICE int offset(int row, int column) const {
-    return kTurns ? column * stride_ + row : row * stride_ + column;
+  // In bytes.
+  JF_DEVICE static constexpr int place(int row, int column) {
+    return 2 * (kFlipped ? Panel::place(column, row) : Panel::place(row, column));
   }
 
-  const typename Panel::Element* at_;
-  int stride_;
+  const char* at_[2];  // in each half of a patch's line
 };
 
 template <Fit kSuited, class T>
@@ -44,7 +50,9 @@ struct TensorCores {
   using Real = float;
   using Total = float;
   static constexpr bool kTensorCores = true;
-  static constexpr int kRun = 8, kColumnUnit = 32;
+  static constexpr int kRun = 8, kColumnUnit = kPatch;
+  // See RunningMax. Float16 has no range to spare for greater weights.
+  static constexpr float kHeadroom = std::is_same_v<T, Half> ? 0 : 4;
 
   static bool suits(Fit fit) { return fit == kSuited; }
 
@@ -99,13 +107,14 @@ struct TensorCores {
     Pairs<float> dots;
     Quarters<Factor::First, false, Queries> first(queries, warp_in_block() * kRows);
     Quarters<Factor::Second, false, Keys> second(keys);
-    JF_ROLLED for (int left = width; left > 0; left -= kColumnUnit) {
-      JF_EACH(step, 2) {
+    JF_ROLLED for (int left = width; left > 0; left -= 2 * kPatch) {
+      JF_EACH(step, 4) {
+        if (step == 2 && left <= kPatch) break;
         unsigned a[4], b[4];
         first.load(a, 0, 16 * step);
         JF_EACH(half, 2) second.load(b, 16 * half, 16 * step), multiply(dots, half, a, b);
       }
-      first.skip(kColumnUnit), second.skip(kColumnUnit);
+      first.skip(2 * kPatch), second.skip(2 * kPatch);
     }
     if constexpr (kQueryGaps || kKeyGaps) {
       if (!are_finite(dots, live))
@@ -159,10 +168,12 @@ struct TensorCores {
 
     template <bool kWeightGaps, bool kRowGaps, class Rows>
     JF_DEVICE void add_with_gaps(const Pairs<float>& weights, const Live& live, const Rows& rows) {
+      const int first = key_of(0);
       JF_ROLLED for (int key = 0; key < live.keys; ++key) {
         float own[2] = {};
         bool counts[2];
-        JF_EACH(k, kOwn) own[half_of(k)] = key_of(k) == key ? weights[k] : own[half_of(k)];
+        JF_EACH(k, kOwn)
+        own[half_of(k)] = keys_before(k) == key - first ? weights[k] : own[half_of(k)];
         JF_EACH(half, 2) {
           own[half] = __shfl_sync(kAllLanes, own[half], 4 * quad() + key % 8 / 2);
           counts[half] = (half ? live.lower : live.upper) >> key & 1;
@@ -171,7 +182,8 @@ struct TensorCores {
         JF_EACH(part, kParts) {
           if (part * kKeys >= count_) break;
           JF_EACH(k, kOwn) {
-            const float value = rows.own(key, part * kKeys + key_of(k));
+            const float value =
+                (&rows.own(key, first + keys_before(k)))[Rows::place(0, part * kKeys)];
             if (counts[half_of(k)] && !(kRowGaps && is_gap(value)))
               parts_[part][k] = ::fmaf(own[half_of(k)], value, parts_[part][k]);
           }
@@ -200,22 +212,20 @@ struct TensorCores {
     return !__any_sync(kAllLanes, !fits);
   }
 
-  // One more than the greatest exponent carries into the bit of the sign.
+  // The patches of a block's keys lie end to end.
   template <class Rows>
   JF_DEVICE static bool is_finite(const Rows& rows, int columns) {
-    constexpr unsigned kExponents = kIsHalf ? 0x7c007c00 : 0x7f807f80;
-    constexpr unsigned kOnes = 0x80008000 - kExponents;
-    unsigned seen = 0;
-    JF_ROLLED for (int first = 0; first < columns; first += kKeys) {
-      JF_EACH(part, kKeys / kRun) {
-        const uint4 bits = *reinterpret_cast<const uint4*>(
-            Rows::kTransposed ? &rows.own(part * kRun, first + lane_index())
-                              : &rows.own(lane_index(), first + part * kRun));
-        seen |= ((bits.x & kExponents) + kOnes) | ((bits.y & kExponents) + kOnes) |
-                ((bits.z & kExponents) + kOnes) | ((bits.w & kExponents) + kOnes);
+    const uint4* own = reinterpret_cast<const uint4*>(rows.data) + opaque(threadIdx.x) % kWarp;
+    unsigned seen[2] = {};
+    JF_ROLLED for (int left = rounded_up(opaque(columns), kPatch); left > 0; left -= 2 * kRun) {
+      JF_EACH(part, 2) {
+        const uint4 bits = *own;
+        seen[0] = ptx::add_zero_times<T>(ptx::add_zero_times<T>(seen[0], bits.x), bits.y);
+        seen[1] = ptx::add_zero_times<T>(ptx::add_zero_times<T>(seen[1], bits.z), bits.w);
+        own += kWarp;
       }
     }
-    return !__any_sync(kAllLanes, seen & 0x80008000);
+    return !__any_sync(kAllLanes, seen[0] | seen[1]);
   }
 };
 

@@ -22,9 +22,6 @@ struct Columns {
   JF_DEVICE int count(i64 own_width) const { return max(min(int(own_width) - first, kColumns), 0); }
 };
 
-// What stands for the judge and the test of keys that are all live.
-struct AllLive {};
-
 // A query's row, for the quad that has it.
 template <class Format>
 struct Line {
@@ -34,9 +31,17 @@ struct Line {
   template <class Writer, class Value>
   JF_DEVICE void write(const Writer& to, int first, int last, Value value) const {
     constexpr int kRun = Format::kRun;
-    JF_ROLLED for (int at = first + lane_in_quad() * kRun; at < last; at += 4 * kRun) {
+    JF_ROLLED for (int number = lane_in_quad(); number * kRun < last - first; number += 4) {
+      const int at = first + number * kRun;
       Run<Format> run{};
-      JF_EACH(k, kRun) if (at + k < last) run[k] = value(at + k);
+      if (at + kRun <= last) {
+        JF_EACH(k, kRun) run[k] = value(at + k);
+      } else {
+        JF_ROLLED for (int own = 0; at + own < last; ++own) {
+          const auto found = value(at + own);
+          JF_EACH(k, kRun) run[k] = k == own ? found : run[k];
+        }
+      }
       to.put(row, at, run, min(last - at, kRun));
     }
   }
@@ -73,8 +78,9 @@ struct Tile {
   i64 bag, head, first;
   int count, own_count;  // its queries, and this warp's
   const Piece& piece;
+  char* shared;
 
-  JF_DEVICE i64 last() const { return first + count; }
+  JF_DEVICE i64 last() const { return first + opaque(count); }
   JF_DEVICE Range queries() const { return {first, last()}; }
 
   // Memory
@@ -107,7 +113,7 @@ struct Tile {
   }
 
   JF_DEVICE Square<Real> square(int slot, i64 column) const {
-    return {near<Real>(slot) + warp_in_block() * kSquare, own_first(), column};
+    return {near<Real>(slot) + opaque(threadIdx.x) / kWarp * kSquare, own_first(), column};
   }
 
   // It starts as zeros.
@@ -133,7 +139,7 @@ struct Tile {
   template <class Use>
   JF_DEVICE void for_lines(Use use) const {
     __syncwarp();
-    JF_ROLLED for (int row = line_of_quad(quad()); row < own_count; row += 8)
+    JF_ROLLED for (int row = line_of_quad<Format>(quad()); row < own_count; row += 8)
         use(own_first() + row, Line<Format>{own_first() + row});
     __syncwarp();
   }
@@ -147,7 +153,7 @@ struct Tile {
 
   template <class Use>
   JF_DEVICE void for_lines(const Block& block, Use use) const {
-    const int row = line_of_quad(threadIdx.x / 4);
+    const int row = line_of_quad<Format>(threadIdx.x / 4);
     if (row < block.count) use(block.first + row, Line<Format>{block.first + row});
   }
 
@@ -155,7 +161,8 @@ struct Tile {
   template <int kColumns, class Use>
   JF_DEVICE void for_parts(const Columns<kColumns>& columns, Use use) const {
     const int end = own_count ? columns.first + columns.count(columns.width) : 0;
-    JF_ROLLED for (int at = columns.first; at < end; at += kKeys) use(at, min(at + kKeys, end));
+    JF_ROLLED for (int at = columns.first; at < end; at += kKeys)
+        use(opaque(at), min(at + kKeys, end));
   }
 
   // For terms that are no product: `term(query, key, column)`.
@@ -192,41 +199,35 @@ struct Tile {
   // the other is being filled.
   template <class Judge, class Narrow, class Fetch, class Compute>
   JF_DEVICE Seen sweep(Range keys, Judge judge, Narrow narrow, Fetch fetch, Compute compute) const {
-    constexpr bool kHasTest = !std::is_same_v<Judge, AllLive>;
-    Finder finder(keys);
+    Finder<Judge> finder(keys);
     Seen seen{};
     Block block{0, 0, 1};
     JF_ROLLED while (true) {
-      Block next;
-      if constexpr (kHasTest) {
-        next = finder.next(block.stage ^ 1, judge);
-      } else {
-        next = finder.next(block.stage ^ 1);
-      }
+      finder.step(judge);
+      const Block next = finder.block(block.stage ^ 1);
       if (block.count || !next.count) Format::wait_for_copies();
       __syncthreads();  // this block's stage is full, and no warp still reads the other
       if (!block.count && !next.count) return seen;
       if (next.count) fetch(next);
       if (block.count && own_count) {
         const unsigned all = ~0u >> (kKeys - block.count);
-        const unsigned upper = quad() < own_count ? all : 0,
-                       lower = quad() + 8 < own_count ? all : 0;
+        const int rows = opaque(own_count) - quad();
+        const unsigned upper = rows > 0 ? all : 0, lower = rows > 8 ? all : 0;
         Live live{own_first(), block.first, block.count, upper, lower, block.has_holes};
-        if constexpr (kHasTest) {
+        if constexpr (Finder<Judge>::kHasTest) {
           if (block.has_holes) live.narrow(narrow);
         }
-        seen.upper |= live.upper != 0, seen.lower |= live.lower != 0;
+        seen.bits |= min(live.upper, 1u) + 2 * min(live.lower, 1u);
         if (!block.has_holes || __any_sync(kAllLanes, live.upper | live.lower))
           compute(block, live);
       }
-      block = next;
-      block.first = finder.position() - next.count;  // as it was, but not kept in registers
+      block = finder.block(next.stage);
     }
   }
 
   JF_DEVICE void note(const Numbers<Real, false>& to, Seen seen) const {
     __syncwarp();
-    if (lane_in_quad() == 0) to.in_pair(0) = seen.upper, to.in_pair(2) = seen.lower;
+    if (lane_in_quad() == 0) JF_EACH(half, 2) to.in_pair(2 * half) = seen[half];
     __syncwarp();
   }
 
@@ -279,7 +280,7 @@ struct Tile {
   }
 
  private:
-  JF_DEVICE i64 own_first() const { return first + warp_in_block() * kRows; }
+  JF_DEVICE i64 own_first() const { return first + opaque(threadIdx.x) / kWarp * kRows; }
   JF_DEVICE bool is_whole() const {
     return piece.count == 1 && job.iterations == 1 && job.is_plain;
   }
@@ -291,7 +292,7 @@ struct Tile {
   }
 
   JF_DEVICE char* near() const {
-    if (Format::kTensorCores || !job.near) return ptx::shared_memory();
+    if (Format::kTensorCores || !job.near) return shared;
     return job.near + blockIdx.x * job.near_bytes;
   }
 

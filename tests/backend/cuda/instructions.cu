@@ -55,6 +55,11 @@ __global__ void pack(const unsigned* in, unsigned* out) {
   out[threadIdx.x] = ptx::packed<T>(__uint_as_float(own[0]), __uint_as_float(own[1]));
 }
 
+template <class T>
+__global__ void add_zero_times(const unsigned* in, unsigned* out) {
+  out[threadIdx.x] = ptx::add_zero_times<T>(in[2 * threadIdx.x], in[2 * threadIdx.x + 1]);
+}
+
 __global__ void raise_two(const unsigned* in, unsigned* out) {
   out[threadIdx.x] = __float_as_uint(ptx::quick_exp2(__uint_as_float(in[threadIdx.x])));
 }
@@ -93,6 +98,8 @@ constexpr struct {
     {"load 4 transposed", load_matrices<true, 4>},
     {"pack float16", pack<Half>},
     {"pack bfloat16", pack<BFloat16>},
+    {"zero times float16", add_zero_times<Half>},
+    {"zero times bfloat16", add_zero_times<BFloat16>},
     {"exp2", raise_two},
     {"reciprocal", invert},
     {"greater", take_greater},

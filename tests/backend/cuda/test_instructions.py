@@ -181,6 +181,16 @@ def test_a_pair_is_rounded_to_nearest_even_with_its_first_in_the_low_bits(run, d
     assert_equal(run(f"pack {name_of(dtype)}", [pairs], 1, dtype), pairs.to(dtype))
 
 
+@each_format
+def test_zero_times_a_factor_leaves_no_bit_unless_that_is_not_finite(run, dtype):
+    edges = torch.tensor([0, -0.0, -1, 1e-40, torch.finfo(dtype).min, INF, -INF, NAN])
+    factors = torch.cartesian_prod(edges, edges).to(dtype)
+    sums = torch.zeros_like(factors)
+    sums[1] = NAN
+    found = run(f"zero times {name_of(dtype)}", [sums, factors], 1, dtype)
+    assert_equal(found.view(torch.int16) != 0, sums.isnan() | ~factors.isfinite())
+
+
 @pytest.mark.parametrize(
     ("name", "edges"),
     [

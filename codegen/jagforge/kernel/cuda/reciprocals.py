@@ -24,8 +24,32 @@ def _is_smooth(expr: Expr) -> bool:
     return expr.op in tree.STRUCTURE or (expr.kind in FLOATS and keeps)
 
 
+def _exact_parts(root: Expr) -> set[Expr]:
+    return set(walk(*(e for e in walk(root) if not _is_smooth(e))))
+
+
+def _as_product(quotient: Expr) -> Expr:
+    scale, reciprocal = (node(op, Kind.REAL, quotient.args[1]) for op in (SCALE, RECIPROCAL))
+    return p.mul(p.mul(quotient.args[0], scale), reciprocal)
+
+
+def with_reciprocals_along(value: Expr, column: str) -> Expr:
+    """For a loop over the variable of this name."""
+    exact = _exact_parts(value)
+
+    @cache
+    def replaced(expr: Expr) -> Expr:
+        if expr in exact or column not in expr.reads:
+            return expr
+        found = expr.with_args(map(replaced, expr.args))
+        divides = expr.op is p.QUOTIENT and expr.kind is Kind.REAL
+        return _as_product(found) if divides and column not in expr.args[1].reads else found
+
+    return replaced(value)
+
+
 def with_reciprocals(nest: Nest) -> Nest:
-    exact = set(walk(*(e for e in walk(nest.body) if not _is_smooth(e))))
+    exact = _exact_parts(nest.body)
 
     def pays(quotient: Expr) -> bool:
         dividend, divisor = quotient.args
@@ -37,8 +61,7 @@ def with_reciprocals(nest: Nest) -> Nest:
     def replaced(expr: Expr) -> Expr:
         found = expr.with_args(map(replaced, expr.args))
         if expr.op is p.QUOTIENT and expr.kind is Kind.REAL and expr not in exact and pays(expr):
-            scale, reciprocal = (node(op, Kind.REAL, found.args[1]) for op in (SCALE, RECIPROCAL))
-            found = p.mul(p.mul(found.args[0], scale), reciprocal)
+            found = _as_product(found)
         if expr in nest.labels:
             nest.labels[found] = nest.labels[expr]
         return found

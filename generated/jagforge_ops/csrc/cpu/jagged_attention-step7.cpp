@@ -7,8 +7,8 @@
 
 namespace jagforge_ops::steps {
 
-void shared_tiles_80507c(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double) {
-  const kernels::shared_tiles_80507c::Operands operands = {B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_};
+void shared_tiles_3f75b7(jf::Device& device, i64 B_, const jf::Tensor& offsets_, i64 G_, i64 H_, i64 E_, const jf::Tensor& out_, const jf::Tensor& ends_, const jf::Maybe<i64>& window_, bool causal_, const jf::Maybe<double>& scale_, i64 D_, const jf::Tensor& q_, const jf::Tensor& k_, const jf::Tensor& bias_, i64 P_, const jf::Tensor& v_, i64 N_, i64 M_, bool in_double) {
+  const kernels::shared_tiles_3f75b7::Operands operands = {B_, offsets_, G_, H_, E_, out_, ends_, window_, causal_, scale_, D_, q_, k_, bias_, P_, v_, N_, M_};
   const i64 bytes = jf::bytes_touched({offsets_, out_, ends_, q_, k_, bias_, v_}, {}, {}, 16);
   const jf::Work work = {B_, bytes, 18};
   if (in_double) jf::compute_in_double(device, operands, work);

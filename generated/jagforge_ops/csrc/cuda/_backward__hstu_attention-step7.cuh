@@ -112,18 +112,34 @@ struct op__backward__hstu_attention_7_tiles_step1 {
           totals2_.show(square2_, part_first - columns.first);
           if (wants_v_) {
             tile.for_lines([&](i64 j_, auto&& line) JF_LAMBDA {
-              const bool has_keys_ne_ = has_keys_[j_] != real(0.0);
-              line.write(tiles::lines<Format>(grad_v_, (j_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-                return has_keys_ne_ ? real(square_.at(j_, width_)) / real(max_seq_len_) : real(0.0);
-              });
+              if (has_keys_[j_] != real(0.0)) {
+                const real max_seq_len_scale_ = teams::scale_for(real(max_seq_len_));
+                const real max_seq_len_reciprocal_ = teams::scaled_reciprocal(real(max_seq_len_));
+                line.write(tiles::lines<Format>(grad_v_, (j_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                  return real(square_.at(j_, width_)) * max_seq_len_scale_ * max_seq_len_reciprocal_;
+                });
+              }
+              if (!(has_keys_[j_] != real(0.0))) {
+                line.write(tiles::lines<Format>(grad_v_, (j_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                  return real(0.0);
+                });
+              }
             });
           }
           if (wants_k_) {
             tile.for_lines([&](i64 j_, auto&& line) JF_LAMBDA {
-              const bool has_keys_ne2_ = has_keys_[j_] != real(0.0);
-              line.write(tiles::lines<Format>(grad_k_, (j_ * H_ + h_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                return has_keys_ne2_ ? real(square2_.at(j_, width_)) * real(alpha_) / real(max_seq_len_) : real(0.0);
-              });
+              if (has_keys_[j_] != real(0.0)) {
+                const real max_seq_len_scale2_ = teams::scale_for(real(max_seq_len_));
+                const real max_seq_len_reciprocal2_ = teams::scaled_reciprocal(real(max_seq_len_));
+                line.write(tiles::lines<Format>(grad_k_, (j_ * H_ + h_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                  return real(square2_.at(j_, width_)) * real(alpha_) * max_seq_len_scale2_ * max_seq_len_reciprocal2_;
+                });
+              }
+              if (!(has_keys_[j_] != real(0.0))) {
+                line.write(tiles::lines<Format>(grad_k_, (j_ * H_ + h_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                  return real(0.0);
+                });
+              }
             });
           }
         });
@@ -236,10 +252,18 @@ struct op__backward__hstu_attention_7_tiles_step2 {
             totals_.show(square_, part_first - columns.first);
             if (wants_q_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-                const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
-                line.write(tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                  return has_keys_ne_ ? real(square_.at(own_key_, width_)) * real(alpha_) / real(max_seq_len_) : real(0.0);
-                });
+                if (has_keys_[own_key_] != real(0.0)) {
+                  const real max_seq_len_scale_ = teams::scale_for(real(max_seq_len_));
+                  const real max_seq_len_reciprocal_ = teams::scaled_reciprocal(real(max_seq_len_));
+                  line.write(tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                    return real(square_.at(own_key_, width_)) * real(alpha_) * max_seq_len_scale_ * max_seq_len_reciprocal_;
+                  });
+                }
+                if (!(has_keys_[own_key_] != real(0.0))) {
+                  line.write(tile.totals(0, tiles::matrix(grad_q_, jf::wrapping_mul<i64>(h_, D_), H_wrapping_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                    return real(0.0);
+                  });
+                }
               });
             }
           });
@@ -259,15 +283,15 @@ void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::
     work.heads = H_;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 1 */ {tiles::Use::QueryRows, 0, wants_k_ || wants_v_ ? D_ : 0, false},
-        /* 2 */ {tiles::Use::QueryRows, 0, wants_k_ ? E_ : 0, false},
-        /* 3 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? D_ : 0, false},
-        /* 4 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? E_ : 0, false},
-        /* 5 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_v_ ? E_ : 0, 128), false},
-        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_k_ ? D_ : 0, 128), false},
-        /* 7 */ {tiles::Use::Squares, 2, 1, false},
-        /* 8 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Numbers, 0, 1},
+        /* 1 */ {tiles::Use::QueryRows, 0, wants_k_ || wants_v_ ? D_ : 0},
+        /* 2 */ {tiles::Use::QueryRows, 0, wants_k_ ? E_ : 0},
+        /* 3 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? D_ : 0},
+        /* 4 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? E_ : 0},
+        /* 5 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_v_ ? E_ : 0, 128)},
+        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_k_ ? D_ : 0, 128)},
+        /* 7 */ {tiles::Use::Squares, 2, 1},
+        /* 8 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__hstu_attention_7_tiles_step1{offsets_, H_, E_, wants_v_, grad_v_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, wants_k_, grad_k_, v_, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_mul<i64>(H_, D_), wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_k_ || wants_v_ ? E_ : 0, wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);
@@ -283,14 +307,14 @@ void op__backward__hstu_attention_7_tiles(jf::Device& device, i64 B_, const jf::
     work.is_plain = true;
     work.backwards = false;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Totals, 0, wants_q_ ? D_ : 0, false},
-        /* 1 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 2 */ {tiles::Use::QueryRows, 0, wants_q_ ? E_ : 0, false},
-        /* 3 */ {tiles::Use::QueryRows, 0, wants_q_ ? D_ : 0, false},
-        /* 4 */ {tiles::Use::KeyRows, 1, wants_q_ ? E_ : 0, false},
-        /* 5 */ {tiles::Use::KeyRows, 1, wants_q_ ? D_ : 0, false},
-        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_q_ ? D_ : 0, 128), false},
-        /* 7 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Totals, 0, wants_q_ ? D_ : 0},
+        /* 1 */ {tiles::Use::Numbers, 0, 1},
+        /* 2 */ {tiles::Use::QueryRows, 0, wants_q_ ? E_ : 0},
+        /* 3 */ {tiles::Use::QueryRows, 0, wants_q_ ? D_ : 0},
+        /* 4 */ {tiles::Use::KeyRows, 1, wants_q_ ? E_ : 0},
+        /* 5 */ {tiles::Use::KeyRows, 1, wants_q_ ? D_ : 0},
+        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_q_ ? D_ : 0, 128)},
+        /* 7 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__hstu_attention_7_tiles_step2{offsets_, E_, num_targets_, max_attn_len_, grad_out_, alpha_, D_, q_, k_, max_seq_len_, v_, wants_q_, grad_q_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, wants_q_ ? E_ : 0, jf::wrapping_mul<i64>(H_, E_), wants_q_ ? D_ : 0}, work, needs, fit);

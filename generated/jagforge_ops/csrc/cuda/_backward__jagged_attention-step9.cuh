@@ -234,10 +234,16 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           totals2_.show(square4_, part_first - columns.first);
           if (wants_q_) {
             tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-              const bool has_keys_ne_ = has_keys_[i_] != real(0.0);
-              line.write(tiles::lines<Format>(grad_q_, ((i_ * G_ + g_) * H_div_ + r_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                return has_keys_ne_ ? real(square4_.at(i_, width_)) * real(D_if2_) : real(0.0);
-              });
+              if (has_keys_[i_] != real(0.0)) {
+                line.write(tiles::lines<Format>(grad_q_, ((i_ * G_ + g_) * H_div_ + r_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                  return real(square4_.at(i_, width_)) * real(D_if2_);
+                });
+              }
+              if (!(has_keys_[i_] != real(0.0))) {
+                line.write(tiles::lines<Format>(grad_q_, ((i_ * G_ + g_) * H_div_ + r_) * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                  return real(0.0);
+                });
+              }
             });
           }
         });
@@ -433,10 +439,16 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             }
             if (wants_k_) {
               tile.for_lines([&](i64 own_key_, auto&& line) JF_LAMBDA {
-                const bool has_keys_ne_ = has_keys_[own_key_] != real(0.0);
-                line.write(tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                  return has_keys_ne_ ? real(square3_.at(own_key_, width_)) * real(D_if2_) : real(0.0);
-                });
+                if (has_keys_[own_key_] != real(0.0)) {
+                  line.write(tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                    return real(square3_.at(own_key_, width_)) * real(D_if2_);
+                  });
+                }
+                if (!(has_keys_[own_key_] != real(0.0))) {
+                  line.write(tile.totals(1, tiles::matrix(grad_k_, jf::wrapping_mul<i64>(g_, D_), G_wrapping2_, 1)), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                    return real(0.0);
+                  });
+                }
               });
             }
           });
@@ -459,21 +471,21 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
     work.heads = jf::clamped_mul(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1)));
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 1 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 2 */ {tiles::Use::QueryRows, 0, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, false},
-        /* 3 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 4 */ {tiles::Use::QueryRows, 0, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, false},
-        /* 5 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 6 */ {tiles::Use::KeyRows, 1, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, false},
-        /* 7 */ {tiles::Use::KeyRows, 1, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, false},
-        /* 8 */ {tiles::Use::Squares, 1, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present ? i64{1} : 0, false},
-        /* 9 */ {tiles::Use::KeyRows, 2, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, false},
-        /* 10 */ {tiles::Use::KeyRows, 2, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, false},
-        /* 11 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_q_ ? D_ : 0, 128), false},
-        /* 12 */ {tiles::Use::Squares, 2, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present ? i64{1} : 0, false},
-        /* 13 */ {tiles::Use::Squares, 2, wants_bias_ && bias_.present ? i64{1} : 0, false},
-        /* 14 */ {tiles::Use::Squares, 3, 1, false},
+        /* 0 */ {tiles::Use::Numbers, 0, 1},
+        /* 1 */ {tiles::Use::Numbers, 0, 1},
+        /* 2 */ {tiles::Use::QueryRows, 0, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0},
+        /* 3 */ {tiles::Use::Numbers, 0, 1},
+        /* 4 */ {tiles::Use::QueryRows, 0, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0},
+        /* 5 */ {tiles::Use::Numbers, 0, 1},
+        /* 6 */ {tiles::Use::KeyRows, 1, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0},
+        /* 7 */ {tiles::Use::KeyRows, 1, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0},
+        /* 8 */ {tiles::Use::Squares, 1, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present ? i64{1} : 0},
+        /* 9 */ {tiles::Use::KeyRows, 2, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0},
+        /* 10 */ {tiles::Use::KeyRows, 2, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0},
+        /* 11 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_q_ ? D_ : 0, 128)},
+        /* 12 */ {tiles::Use::Squares, 2, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present ? i64{1} : 0},
+        /* 13 */ {tiles::Use::Squares, 2, wants_bias_ && bias_.present ? i64{1} : 0},
+        /* 14 */ {tiles::Use::Squares, 3, 1},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_attention_9_tiles_step1{ends_, G_, offsets_, E_, window_, causal_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, wants_q_, grad_q_, swept1_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), wants_q_ || wants_bias_ && bias_.present || wants_k_, wants_q_ || wants_bias_ && bias_.present || wants_k_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), wants_q_ || wants_bias_ && bias_.present || wants_k_ ? D_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_q_ && bias_.present || wants_bias_ && bias_.present || wants_k_ && bias_.present, wants_k_ || wants_q_ || wants_bias_ && bias_.present, wants_q_ ? D_ : 0, wants_bias_ && bias_.present, wants_bias_ && bias_.present || wants_q_, grad_bias__totals_}, work, needs, fit);
@@ -489,21 +501,21 @@ void op__backward__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf
     work.is_plain = true;
     work.backwards = false;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Totals, 0, wants_v_ ? E_ : 0, false},
-        /* 1 */ {tiles::Use::Totals, 0, wants_k_ ? D_ : 0, false},
-        /* 2 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 3 */ {tiles::Use::QueryRows, 0, wants_k_ ? E_ : 0, false},
-        /* 4 */ {tiles::Use::QueryRows, 0, wants_k_ || wants_v_ ? D_ : 0, false},
-        /* 5 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? E_ : 0, false},
-        /* 6 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? D_ : 0, false},
-        /* 7 */ {tiles::Use::KeyNumbers, 1, 1, false},
-        /* 8 */ {tiles::Use::KeyNumbers, 1, 1, false},
-        /* 9 */ {tiles::Use::KeyNumbers, 1, 1, false},
-        /* 10 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_v_ ? E_ : 0, 128), false},
-        /* 11 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_k_ ? D_ : 0, 128), false},
-        /* 12 */ {tiles::Use::Squares, 1, wants_k_ && bias_.present || wants_v_ && bias_.present ? i64{1} : 0, false},
-        /* 13 */ {tiles::Use::Squares, 2, 1, false},
-        /* 14 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Totals, 0, wants_v_ ? E_ : 0},
+        /* 1 */ {tiles::Use::Totals, 0, wants_k_ ? D_ : 0},
+        /* 2 */ {tiles::Use::Numbers, 0, 1},
+        /* 3 */ {tiles::Use::QueryRows, 0, wants_k_ ? E_ : 0},
+        /* 4 */ {tiles::Use::QueryRows, 0, wants_k_ || wants_v_ ? D_ : 0},
+        /* 5 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? E_ : 0},
+        /* 6 */ {tiles::Use::KeyRows, 1, wants_k_ || wants_v_ ? D_ : 0},
+        /* 7 */ {tiles::Use::KeyNumbers, 1, 1},
+        /* 8 */ {tiles::Use::KeyNumbers, 1, 1},
+        /* 9 */ {tiles::Use::KeyNumbers, 1, 1},
+        /* 10 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_v_ ? E_ : 0, 128)},
+        /* 11 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_k_ ? D_ : 0, 128)},
+        /* 12 */ {tiles::Use::Squares, 1, wants_k_ && bias_.present || wants_v_ && bias_.present ? i64{1} : 0},
+        /* 13 */ {tiles::Use::Squares, 2, 1},
+        /* 14 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<2, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_attention_9_tiles_step2{ends_, G_, offsets_, E_, wants_v_, window_, causal_, grad_v_, grad_out_, D_, q_, k_, bias_, P_, max_, sum_, v_, wants_k_, grad_k_, swept1_, jf::wrapping_mul<i64>(G_, E_), jf::wrapping_mul<i64>(G_, D_), jf::div<i64>(H_, jf::max<i64>(G_, 1)), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, wants_k_ ? E_ : 0, wants_k_ || wants_v_ ? D_ : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), wants_k_ || wants_v_ ? E_ : 0, jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), E_), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), wants_v_ ? E_ : 0, wants_k_ ? D_ : 0, wants_k_ || wants_v_, causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1, wants_k_ && bias_.present || wants_v_ && bias_.present, jf::max<i64>(wants_v_ ? E_ : 0, wants_k_ ? D_ : 0), wants_v_ || wants_k_}, work, needs, fit);

@@ -133,10 +133,10 @@ void op__backward__jagged_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, const 
     work.heads = 1;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_values_ ? D_ : 0, 128), true},
-        /* 1 */ {tiles::Use::Weights, 1, wants_values_ ? i64{32} : 0, false},
-        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_values_ ? D_ : 0, 128), false},
-        /* 3 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_values_ ? D_ : 0, 128)},
+        /* 1 */ {tiles::Use::Weights, 1, wants_values_ ? i64{32} : 0},
+        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_values_ ? D_ : 0, 128)},
+        /* 3 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_bmm_3_tiles_step1{D_, offsets_, E_, grad_out_, wants_values_, grad_values_, matrices_, wants_values_ ? D_ : 0}, work, needs, fit);
@@ -152,11 +152,11 @@ void op__backward__jagged_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, const 
     work.is_plain = true;
     work.backwards = false;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Totals, 0, wants_matrices_ ? E_ : 0, false},
-        /* 1 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_matrices_ ? E_ : 0, 128), false},
-        /* 2 */ {tiles::Use::Weights, 1, wants_matrices_ ? i64{32} : 0, true},
-        /* 3 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_matrices_ ? E_ : 0, 128), false},
-        /* 4 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Totals, 0, wants_matrices_ ? E_ : 0},
+        /* 1 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_matrices_ ? E_ : 0, 128)},
+        /* 2 */ {tiles::Use::Weights, 1, wants_matrices_ ? i64{32} : 0},
+        /* 3 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_matrices_ ? E_ : 0, 128)},
+        /* 4 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_bmm_3_tiles_step2{D_, offsets_, E_, wants_matrices_, grad_matrices_, grad_out_, values_, wants_matrices_ ? E_ : 0}, work, needs, fit);

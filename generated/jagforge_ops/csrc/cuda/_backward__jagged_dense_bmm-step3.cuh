@@ -63,10 +63,16 @@ struct op__backward__jagged_dense_bmm_3_tiles_step1 {
           totals_.show(square_, part_first - columns.first);
           if (wants_x_values_) {
             tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-              const bool i_lt_ = i_ - x_offsets_[b_] < max_L_;
-              line.write(tiles::lines<Format>(grad_x_values_, i_ * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                return i_lt_ ? real(square_.at(i_, width_)) : real(0.0);
-              });
+              if (i_ - x_offsets_[b_] < max_L_) {
+                line.write(tiles::lines<Format>(grad_x_values_, i_ * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                  return real(square_.at(i_, width_));
+                });
+              }
+              if (i_ - x_offsets_[b_] >= max_L_) {
+                line.write(tiles::lines<Format>(grad_x_values_, i_ * D_ + 0), part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
+                  return real(0.0);
+                });
+              }
             });
           }
         });
@@ -158,10 +164,10 @@ void op__backward__jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, 
     work.heads = 1;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_x_values_ ? D_ : 0, 128), true},
-        /* 1 */ {tiles::Use::Weights, 1, wants_x_values_ ? i64{32} : 0, false},
-        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_x_values_ ? D_ : 0, 128), false},
-        /* 3 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_x_values_ ? D_ : 0, 128)},
+        /* 1 */ {tiles::Use::Weights, 1, wants_x_values_ ? i64{32} : 0},
+        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_x_values_ ? D_ : 0, 128)},
+        /* 3 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_dense_bmm_3_tiles_step1{D_, x_offsets_, E_, max_L_, grad_out_, wants_x_values_, grad_x_values_, y_, wants_x_values_ ? D_ : 0}, work, needs, fit);
@@ -177,11 +183,11 @@ void op__backward__jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, i64 D_, 
     work.is_plain = true;
     work.backwards = false;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Totals, 0, wants_y_ ? E_ : 0, false},
-        /* 1 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_y_ ? E_ : 0, 128), false},
-        /* 2 */ {tiles::Use::Weights, 1, wants_y_ ? i64{32} : 0, true},
-        /* 3 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_y_ ? E_ : 0, 128), false},
-        /* 4 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Totals, 0, wants_y_ ? E_ : 0},
+        /* 1 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_y_ ? E_ : 0, 128)},
+        /* 2 */ {tiles::Use::Weights, 1, wants_y_ ? i64{32} : 0},
+        /* 3 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_y_ ? E_ : 0, 128)},
+        /* 4 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_dense_bmm_3_tiles_step2{D_, x_offsets_, E_, wants_y_, grad_y_, max_L_, grad_out_, x_values_, wants_y_ ? E_ : 0}, work, needs, fit);

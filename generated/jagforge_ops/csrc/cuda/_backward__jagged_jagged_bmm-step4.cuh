@@ -67,10 +67,16 @@ struct op__backward__jagged_jagged_bmm_4_tiles_step1 {
           totals_.show(square_, part_first - columns.first);
           if (wants_y_values_) {
             tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-              const bool i_lt_ = i_ - x_offsets_[b_] < max_L_;
-              line.write(tiles::lines<Format>(grad_y_values_, i_ * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-                return i_lt_ ? real(square_.at(i_, width_)) : real(0.0);
-              });
+              if (i_ - x_offsets_[b_] < max_L_) {
+                line.write(tiles::lines<Format>(grad_y_values_, i_ * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                  return real(square_.at(i_, width_));
+                });
+              }
+              if (i_ - x_offsets_[b_] >= max_L_) {
+                line.write(tiles::lines<Format>(grad_y_values_, i_ * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+                  return real(0.0);
+                });
+              }
             });
           }
         });
@@ -109,9 +115,9 @@ struct op__backward__jagged_jagged_bmm_4_tiles_step1 {
           totals2_.show(square2_, part_first - columns.first);
           if (wants_x_values_) {
             tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-              const bool i_lt2_ = i_ - x_offsets_[b_] < max_L_;
+              const bool i_lt_ = i_ - x_offsets_[b_] < max_L_;
               line.each(part_first, jf::min(part_last, int(D_)), [&](i64 width_) JF_LAMBDA {
-                grad_x_values_.store(i_ * D_ + width_, i_lt2_ ? double(real(square2_.at(i_, width_))) : 0.0);
+                grad_x_values_.store(i_ * D_ + width_, i_lt_ ? double(real(square2_.at(i_, width_))) : 0.0);
               });
             });
           }
@@ -130,14 +136,14 @@ void op__backward__jagged_jagged_bmm_4_tiles(jf::Device& device, i64 B_, const j
     work.heads = 1;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_y_values_ ? E_ : 0, 128), false},
-        /* 1 */ {tiles::Use::Weights, 1, wants_y_values_ ? i64{32} : 0, false},
-        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_y_values_ ? E_ : 0, 128), false},
-        /* 3 */ {tiles::Use::Squares, 2, 1, false},
-        /* 4 */ {tiles::Use::KeyRows, 3, jf::min<i64>(wants_x_values_ ? D_ : 0, 128), true},
-        /* 5 */ {tiles::Use::Weights, 3, wants_x_values_ ? i64{32} : 0, false},
-        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_x_values_ ? D_ : 0, 128), false},
-        /* 7 */ {tiles::Use::Squares, 4, 1, false},
+        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(wants_y_values_ ? E_ : 0, 128)},
+        /* 1 */ {tiles::Use::Weights, 1, wants_y_values_ ? i64{32} : 0},
+        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_y_values_ ? E_ : 0, 128)},
+        /* 3 */ {tiles::Use::Squares, 2, 1},
+        /* 4 */ {tiles::Use::KeyRows, 3, jf::min<i64>(wants_x_values_ ? D_ : 0, 128)},
+        /* 5 */ {tiles::Use::Weights, 3, wants_x_values_ ? i64{32} : 0},
+        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(wants_x_values_ ? D_ : 0, 128)},
+        /* 7 */ {tiles::Use::Squares, 4, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__backward__jagged_jagged_bmm_4_tiles_step1{x_offsets_, E_, wants_y_values_, grad_y_values_, max_L_, D_, grad_out_, x_values_, wants_x_values_, grad_x_values_, y_values_, wants_y_values_ ? E_ : 0, wants_x_values_ ? D_ : 0}, work, needs, fit);

@@ -117,8 +117,8 @@ struct op__keep__jagged_attention_9_tiles_step1 {
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
           weights_[k] = Format::exp(sums_[k] - totals_.in_pair(k));
         });
-        totals2_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, columns.first, columns.count(E_)));
         totals3_.take(weights_, live);
+        totals2_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, columns.first, columns.count(E_)));
       });
       const auto seen_ = tile.sweep(keys_, judge_, narrow_, fetch_, compute_);
       tile.note(has_keys_, seen_);
@@ -129,11 +129,18 @@ struct op__keep__jagged_attention_9_tiles_step1 {
         const auto square2_ = tile.square(8, part_first);
         totals2_.show(square2_, part_first - columns.first);
         tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-          const bool has_keys_ne_ = has_keys_[i_] != real(0.0);
-          const real sum2_element_ = sum2_[i_];
-          line.write(tiles::lines<Format>(out_, ((i_ * G_ + g_) * H_div_ + r_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-            return has_keys_ne_ ? real(square2_.at(i_, width_)) / sum2_element_ : real(0.0);
-          });
+          if (has_keys_[i_] != real(0.0)) {
+            const real sum2_scale_ = teams::scale_for(sum2_[i_]);
+            const real sum2_reciprocal_ = teams::scaled_reciprocal(sum2_[i_]);
+            line.write(tiles::lines<Format>(out_, ((i_ * G_ + g_) * H_div_ + r_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+              return real(square2_.at(i_, width_)) * sum2_scale_ * sum2_reciprocal_;
+            });
+          }
+          if (!(has_keys_[i_] != real(0.0))) {
+            line.write(tiles::lines<Format>(out_, ((i_ * G_ + g_) * H_div_ + r_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+              return real(0.0);
+            });
+          }
         });
       });
     }
@@ -155,15 +162,15 @@ void op__keep__jagged_attention_9_tiles(jf::Device& device, i64 B_, const jf::Te
     work.heads = jf::clamped_mul(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1)));
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 1 */ {tiles::Use::QueryRows, 0, D_, false},
-        /* 2 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 3 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 4 */ {tiles::Use::KeyRows, 1, D_, false},
-        /* 5 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128), false},
-        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128), false},
-        /* 7 */ {tiles::Use::Squares, 1, bias_.present ? i64{1} : 0, false},
-        /* 8 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Numbers, 0, 1},
+        /* 1 */ {tiles::Use::QueryRows, 0, D_},
+        /* 2 */ {tiles::Use::Numbers, 0, 1},
+        /* 3 */ {tiles::Use::Numbers, 0, 1},
+        /* 4 */ {tiles::Use::KeyRows, 1, D_},
+        /* 5 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128)},
+        /* 6 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128)},
+        /* 7 */ {tiles::Use::Squares, 1, bias_.present ? i64{1} : 0},
+        /* 8 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op__keep__jagged_attention_9_tiles_step1{offsets_, G_, E_, out_, ends_, window_, causal_, D_, q_, k_, bias_, P_, v_, sum_, max_, jf::div<i64>(H_, jf::max<i64>(G_, 1)), jf::wrapping_mul<i64>(jf::wrapping_mul<i64>(G_, jf::div<i64>(H_, jf::max<i64>(G_, 1))), D_), 0 - (window_.present ? window_.value : 0), window_.present ? window_.value : 0, jf::wrapping_sub<i64>(0, window_.value), scale_.present ? scale_.value : 1.0 / ::sqrt(double(jf::max<i64>(D_, 1))), jf::wrapping_mul<i64>(G_, D_), jf::wrapping_mul<i64>(G_, E_), causal_ ? 0 : jf::div<i64>(P_, 2), P_ - 1}, work, needs, fit);

@@ -88,10 +88,18 @@ struct op_hstu_attention_5_tiles_step1 {
         const auto square_ = tile.square(5, part_first);
         totals_.show(square_, part_first - columns.first);
         tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-          const bool has_keys_ne_ = has_keys_[i_] != real(0.0);
-          line.write(tiles::lines<Format>(out_, (i_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-            return has_keys_ne_ ? real(square_.at(i_, width_)) / real(max_seq_len_) : real(0.0);
-          });
+          if (has_keys_[i_] != real(0.0)) {
+            const real max_seq_len_scale_ = teams::scale_for(real(max_seq_len_));
+            const real max_seq_len_reciprocal_ = teams::scaled_reciprocal(real(max_seq_len_));
+            line.write(tiles::lines<Format>(out_, (i_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+              return real(square_.at(i_, width_)) * max_seq_len_scale_ * max_seq_len_reciprocal_;
+            });
+          }
+          if (!(has_keys_[i_] != real(0.0))) {
+            line.write(tiles::lines<Format>(out_, (i_ * H_ + h_) * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+              return real(0.0);
+            });
+          }
         });
       });
     }
@@ -107,12 +115,12 @@ void op_hstu_attention_5_tiles(jf::Device& device, i64 B_, const jf::Tensor& off
     work.heads = H_;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Numbers, 0, 1, false},
-        /* 1 */ {tiles::Use::QueryRows, 0, D_, false},
-        /* 2 */ {tiles::Use::KeyRows, 1, D_, false},
-        /* 3 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128), false},
-        /* 4 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128), false},
-        /* 5 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Numbers, 0, 1},
+        /* 1 */ {tiles::Use::QueryRows, 0, D_},
+        /* 2 */ {tiles::Use::KeyRows, 1, D_},
+        /* 3 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128)},
+        /* 4 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128)},
+        /* 5 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op_hstu_attention_5_tiles_step1{offsets_, H_, E_, out_, num_targets_, max_attn_len_, alpha_, D_, q_, k_, max_seq_len_, v_, jf::wrapping_mul<i64>(H_, D_), jf::max<i64>(contextual_seq_len_ - 1, 0), max_attn_len_ == 0, contextual_seq_len_ > 0, jf::wrapping_mul<i64>(H_, E_)}, work, needs, fit);

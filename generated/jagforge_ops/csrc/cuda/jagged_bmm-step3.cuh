@@ -65,10 +65,10 @@ void op_jagged_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& offsets
     work.heads = 1;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128), false},
-        /* 1 */ {tiles::Use::Weights, 1, 32, false},
-        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128), false},
-        /* 3 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128)},
+        /* 1 */ {tiles::Use::Weights, 1, 32},
+        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128)},
+        /* 3 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op_jagged_bmm_3_tiles_step1{offsets_, E_, out_, D_, values_, matrices_, bias_}, work, needs, fit);

@@ -59,10 +59,16 @@ struct op_jagged_dense_bmm_3_tiles_step1 {
         const auto square_ = tile.square(3, part_first);
         totals_.show(square_, part_first - columns.first);
         tile.for_lines([&](i64 i_, auto&& line) JF_LAMBDA {
-          const bool i_lt_ = i_ - x_offsets_[b_] < max_L_;
-          line.write(tiles::lines<Format>(out_, i_ * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
-            return i_lt_ ? real(square_.at(i_, width_)) : real(0.0);
-          });
+          if (i_ - x_offsets_[b_] < max_L_) {
+            line.write(tiles::lines<Format>(out_, i_ * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+              return real(square_.at(i_, width_));
+            });
+          }
+          if (i_ - x_offsets_[b_] >= max_L_) {
+            line.write(tiles::lines<Format>(out_, i_ * E_ + 0), part_first, jf::min(part_last, int(E_)), [&](i64 width_) JF_LAMBDA {
+              return real(0.0);
+            });
+          }
         });
       });
     }
@@ -78,10 +84,10 @@ void op_jagged_dense_bmm_3_tiles(jf::Device& device, i64 B_, const jf::Tensor& x
     work.heads = 1;
     work.queries = N_;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128), false},
-        /* 1 */ {tiles::Use::Weights, 1, 32, false},
-        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128), false},
-        /* 3 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128)},
+        /* 1 */ {tiles::Use::Weights, 1, 32},
+        /* 2 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128)},
+        /* 3 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op_jagged_dense_bmm_3_tiles_step1{x_offsets_, E_, out_, max_L_, D_, x_values_, y_}, work, needs, fit);

@@ -89,11 +89,11 @@ void op_jagged_jagged_bmm_2_tiles(jf::Device& device, i64 B_, i64 D_, const jf::
     work.is_plain = true;
     work.backwards = false;
     const std::initializer_list<tiles::Need> needs = {
-        /* 0 */ {tiles::Use::Totals, 0, E_, false},
-        /* 1 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128), false},
-        /* 2 */ {tiles::Use::Weights, 1, 32, true},
-        /* 3 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128), false},
-        /* 4 */ {tiles::Use::Squares, 2, 1, false},
+        /* 0 */ {tiles::Use::Totals, 0, E_},
+        /* 1 */ {tiles::Use::KeyRows, 1, jf::min<i64>(E_, 128)},
+        /* 2 */ {tiles::Use::Weights, 1, 32},
+        /* 3 */ {tiles::Use::Sums, 0, jf::min<i64>(E_, 128)},
+        /* 4 */ {tiles::Use::Squares, 2, 1},
     };
     tiles::launch<3, tiles::Float16, tiles::Bfloat16, tiles::Floats, tiles::Doubles>(
         device, op_jagged_jagged_bmm_2_tiles_step1{D_, x_offsets_, E_, out_, max_L_, x_values_, y_values_}, work, needs, fit);

@@ -11,7 +11,7 @@ using jf::i64;
 using jf::u64;
 }  // namespace jagforge_ops
 
-namespace jagforge_ops::kernels::shared_tiles_80507c {
+namespace jagforge_ops::kernels::shared_tiles_3f75b7 {
 
 struct Operands {
   i64 B_;
@@ -34,11 +34,11 @@ struct Operands {
   i64 M_;
 };
 
-}  // namespace jagforge_ops::kernels::shared_tiles_80507c
+}  // namespace jagforge_ops::kernels::shared_tiles_3f75b7
 
 #else
 
-namespace jagforge_ops::kernels::shared_tiles_80507c {
+namespace jagforge_ops::kernels::shared_tiles_3f75b7 {
 
 template <class Element>
 JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& operands, jf::Worker& worker) {
@@ -200,6 +200,6 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   });
 }
 
-}  // namespace jagforge_ops::kernels::shared_tiles_80507c
+}  // namespace jagforge_ops::kernels::shared_tiles_3f75b7
 
 #endif

@@ -83,7 +83,8 @@ class Block:
             code.out.append(call(totals[own.maximum], "take", terms, LIVE, *scaled))
             self._running.add(own.maximum)
         self._tiles([tile for node in sweep.members for tile in node.tiles])
-        for node in sweep.members:
+        # Weights that nothing needs after a product take half the registers during it.
+        for node in sorted(sweep.members, key=lambda own: not isinstance(own, v.Reduced)):
             if isinstance(node, v.Reduced):
                 with code.when(self.plan.when[node]) as inner:
                     inner.out.append(call(totals[node], "take", self._pairs[node.term], LIVE))

@@ -17,6 +17,7 @@ from ... import tree
 from ...placement import is_trivial
 from ...statements import INTRINSIC, Intrinsic, Return, intrinsic, local
 from ...tile_code import TILE, TileCode, member, number_at, position_at, stride_of
+from ..reciprocals import with_reciprocals_along
 
 LIVE, COLUMNS = intrinsic("live"), intrinsic("columns")
 
@@ -28,7 +29,6 @@ class Need:
     use: str
     phase: int
     width: Expr
-    across: bool
 
 
 @dataclass
@@ -41,8 +41,8 @@ class Room:
     needs: list[Need] = field(default_factory=list)
     phases: int = 0
 
-    def slot(self, use: str, width: Expr = p.ONE, phase: int = 0, across: bool = False) -> Expr:
-        self.needs.append(Need(use, phase, width, across))
+    def slot(self, use: str, width: Expr = p.ONE, phase: int = 0) -> Expr:
+        self.needs.append(Need(use, phase, width))
         return p.const(len(self.needs) - 1)
 
     def next_phase(self) -> int:
@@ -162,6 +162,13 @@ class Code(TileCode):
         """Within a lambda that has a `line`."""
         var = width or p.index(v.WIDTH, p.ONE)
         self.along(var)
+        if value.op is p.IF and value.args[2] is ZERO and var.name not in value.args[0].reads:
+            test, value, _ = value.args  # one branch for the line, and none for each element
+            for passes, own in ((test, value), (p.negation(test), ZERO)):
+                with self.when(passes) as branch:
+                    branch.write_line(to, ends, width, own)
+            return
+        value = with_reciprocals_along(value, var.name)
         self.hoist(var, value)
         with self.over(intrinsic("line.write"), to, *ends, variables=(var,)) as column:
             column.gives(p.convert(value, Kind.REAL))

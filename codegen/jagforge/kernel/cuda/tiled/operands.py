@@ -53,7 +53,7 @@ def define_rows(code: Code, plan: Plan, node: v.Rows) -> Expr:
         if_needed(plan.when[node], operand.width),
     )
     across, count = is_across(load, query), code.value(width)
-    slot = code.room.slot("QueryRows", width, across=across)
+    slot = code.room.slot("QueryRows", width)
     panel = code.define("rows", code.panel("rows", across, slot, count))
     if load:
         source = code.source(load, query, operand.width, _QUERIES, as_range(p.ZERO, count))
@@ -137,7 +137,7 @@ class Stages:
             load = code.strided(operand.value, self._key, operand.width)
             across, columns = is_across(load, self._key), as_range(p.ZERO, code.value(width))
             source = load and code.source(load, self._key, operand.width, keys, columns)
-            slot = room.slot("KeyRows", held, phase, across)
+            slot = room.slot("KeyRows", held, phase)
             self._rows[identity] = _KeyRows(operand, when, is_whole, slot, across, source)
         self._numbers = {
             node: room.slot("KeyNumbers", phase=phase)
@@ -151,9 +151,7 @@ class Stages:
                 width = p.choice(plan.when[node], _KEYS_IN_A_BLOCK, p.ZERO)
                 across = is_across(load, plan.query)
                 source = code.source(load, plan.query, self._key, _QUERIES, keys)
-                self.weights[node] = _Weights(
-                    room.slot("Weights", width, phase, across), across, source
-                )
+                self.weights[node] = _Weights(room.slot("Weights", width, phase), across, source)
 
     def fetch(self, code: Code) -> None:
         key, plan = self._key, self._plan

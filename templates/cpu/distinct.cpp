@@ -1,6 +1,6 @@
-// What is sorted is words: the bits in which a key differs from the others, above its position. Keys
-// too wide for that take further rounds, lowest bits first. Tasks share out the positions and not the
-// values, so a hot key leaves none of them idle.
+// What is sorted is words: the bits in which a key differs from the others, above its position.
+// Keys too wide for that take further rounds, lowest bits first. Tasks share out the positions and
+// not the values, so a hot key leaves none of them idle.
 #include "cpu/distinct.h"
 
 namespace jf {
@@ -47,7 +47,8 @@ class Grouping {
   // Calls `use(task, first, last)`.
   template <class Use>
   void in_parts(const Use& use) const {
-    device_.run(tasks_, [&](const Task& task) { use(task.index, task.first(size_), task.last(size_)); });
+    device_.run(tasks_,
+                [&](const Task& task) { use(task.index, task.first(size_), task.last(size_)); });
   }
 
   u64 position_mask() const { return (u64{1} << position_bits_) - 1; }
@@ -79,7 +80,8 @@ class Grouping {
     });
     Found all;
     for (const Found* part = parts; part < parts + tasks_; ++part) {
-      all = {min(all.least, part->least), max(all.most, part->most), all.differing | part->differing};
+      all = {min(all.least, part->least), max(all.most, part->most),
+             all.differing | part->differing};
     }
     const int shift = all.differing ? __builtin_ctzll(all.differing) : 0;
     return {all.least, shift, bit_width((u64(all.most) - all.least) >> shift)};

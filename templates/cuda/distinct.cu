@@ -24,7 +24,9 @@ struct RunsJob {
   i64 *count, *values, *starts, *order;
   Atomic* relay;
 
-  JF_DEVICE bool starts_a_run(i64 j) const { return j == 0 || sorted.units[j] != sorted.units[j - 1]; }
+  JF_DEVICE bool starts_a_run(i64 j) const {
+    return j == 0 || sorted.units[j] != sorted.units[j - 1];
+  }
 };
 
 // Each position that starts no run fills one of the entries past the count, from the last one down.
@@ -73,8 +75,8 @@ void distinct(Device& device, const Distinct& groups) {
 
   const Picks picks{device.scratch<u64>(size), device.scratch<u64>(size)};
   if (size) {
-    device.launch(Checks::No, pair_keys_kernel, device.blocks_for(size), AnyKeys(groups.keys), least,
-                  size, picks);
+    device.launch(Checks::No, pair_keys_kernel, device.blocks_for(size), AnyKeys(groups.keys),
+                  least, size, picks);
   }
   const RunsJob job{spread,
                     sort_picks(device, picks, size, bits),

@@ -9,8 +9,8 @@ struct Distinct {
   Tensor keys;
   i64 bound;  // all keys are from 0 to below it, or it is -1
   // All of these are int64. count[0] values are distinct, and `values` starts with them, ascending.
-  // Value u is at the positions order[starts[u]] to order[starts[u + 1] - 1], which ascend too. Past
-  // the count, `values` has zeros and `starts`, which has one more entry, the number of keys.
+  // Value u is at the positions order[starts[u]] to order[starts[u + 1] - 1], which ascend too.
+  // Past the count, `values` has zeros and `starts`, which has one more entry, the number of keys.
   Tensor count, values, starts, order;
 };
 

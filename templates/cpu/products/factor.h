@@ -15,8 +15,12 @@ class Factor {
 
   // `read(row, first column, count, to)` gives whole vectors.
   template <class Read>
-  JF_INLINE Factor(const Multiplier<Real>& code, Real* room, i64 rows, i64 columns, const Read& read)
-      : code_(code), strips_{{room, code.strip}, rows * code.strip}, rows_(rows), columns_(columns) {
+  JF_INLINE Factor(const Multiplier<Real>& code, Real* room, i64 rows, i64 columns,
+                   const Read& read)
+      : code_(code),
+        strips_{{room, code.strip}, rows * code.strip},
+        rows_(rows),
+        columns_(columns) {
     for (i64 first = 0; first < columns; first += code.strip) {
       for (i64 row = 0; row < rows; ++row, room += code.strip) {
         read(row, first, min<i64>(columns - first, code.strip), room);
@@ -33,7 +37,8 @@ class Factor {
     for (i64 column = 0; column < columns_; column += kSide) {
       const int vectors = code_.vectors(min<i64>(columns_ - column, kSide));
       for (i64 first = 0; first < rows_; first += kSide) {
-        const Strips<Real> part{strips_.at(first, column / code_.strip * strips_.next), strips_.next};
+        const Strips<Real> part{strips_.at(first, column / code_.strip * strips_.next),
+                                strips_.next};
         for (int row = 0; row < count; row += kBand) {
           code_.multiply[min(count - row, kBand) - 1](
               {result + row * stride + column, stride}, {left + row * stride + first, stride}, 1,

@@ -12,7 +12,10 @@ class Recurrence {
 
   // The worker's tables from `table` on are for the slots, and then for each matrix.
   JF_INLINE Recurrence(Worker& worker, int table, std::initializer_list<Cell> cells)
-      : worker_(worker), table_(table), next_table_(table + 1), cells_(cells.begin(), sizeof(Real), 64) {}
+      : worker_(worker),
+        table_(table),
+        next_table_(table + 1),
+        cells_(cells.begin(), sizeof(Real), 64) {}
 
   template <class Tensor, class Factor = products::Factor<std::conditional_t<true, Real, Tensor>>>
   JF_INLINE Factor matrix(const Tensor& tensor, i64 first, i64 rows, i64 columns) {
@@ -42,7 +45,8 @@ class Recurrence {
         if (++next == worker_.last && worker_.take_more()) next = worker_.first;
       }
       u64 steps = slots.count ? UINT64_MAX : 0;
-      for (int at = 0; at < jf::min(slots.count, kMost); ++at) steps = jf::min(steps, slots.own[at].left);
+      for (int at = 0; at < jf::min(slots.count, kMost); ++at)
+        steps = jf::min(steps, slots.own[at].left);
       for (; steps; --steps) iterate(slots), slots.advance();
       for (int at = jf::min(slots.count, kMost) - 1; at >= 0; --at) {
         if (slots.own[at].left) continue;

@@ -1,9 +1,9 @@
 // The kernel of a recurrence. codegen/jagforge/kernel/recurrence.py has the terms.
 //
-// A group of lanes runs one slot, whose cells are in shared memory if they fit. Slots with no matrix
-// in common run each by itself. Otherwise those of a block advance together, and all its threads
-// make the products: a thread takes one column for several slots, and so reads the matrix once for
-// all of them.
+// A group of lanes runs one slot, whose cells are in shared memory if they fit. Slots with no
+// matrix in common run each by itself. Otherwise those of a block advance together, and all its
+// threads make the products: a thread takes one column for several slots, and so reads the matrix
+// once for all of them.
 #pragma once
 
 #include "cuda/products/instructions.cuh"
@@ -97,22 +97,24 @@ class Recurrence {
     const Job& job = team_.job();
     const int own = threadIdx.x >> job.lane_bits;
     const i64 bytes = layout_.slots * layout_.stride;
-    char* const memory = layout_.memory ? layout_.memory + blockIdx.x * bytes : ptx::shared_memory();
+    char* const memory =
+        layout_.memory ? layout_.memory + blockIdx.x * bytes : ptx::shared_memory();
     if constexpr (kTogether) {  // the products also read the slots that are idle
-      JF_ROLLED for (i64 at = threadIdx.x; at < bytes / 16; at += blockDim.x)
-        reinterpret_cast<uint4*>(memory)[at] = uint4{};
+      JF_ROLLED for (i64 at = threadIdx.x; at < bytes / 16;
+                     at += blockDim.x) reinterpret_cast<uint4*>(memory)[at] = uint4{};
     }
     JF_ROLLED for (i64 first = i64(blockIdx.x) * layout_.slots; first < job.iterations;
                    first += i64(gridDim.x) * layout_.slots) {
-      Slots<kTogether, kReverse> slots{{team_, layout_, memory + own * layout_.stride, first + own}, memory};
+      Slots<kTogether, kReverse> slots{{team_, layout_, memory + own * layout_.stride, first + own},
+                                       memory};
       slots.meet();
       if (own < layout_.slots && slots.iteration < job.iterations) begin(slots);
       i64 steps = slots.left;
       if constexpr (kTogether) {
         if (own < layout_.slots && team_.lane() == 0) *reinterpret_cast<i64*>(slots.data) = steps;
         __syncthreads();
-        JF_ROLLED for (int at = 0; at < layout_.slots; ++at)
-          steps = max(steps, *reinterpret_cast<const i64*>(memory + at * layout_.stride));
+        JF_ROLLED for (int at = 0; at < layout_.slots; ++at) steps =
+            max(steps, *reinterpret_cast<const i64*>(memory + at * layout_.stride));
       }
       __syncwarp(team_.mask());
       JF_ROLLED for (;; --steps) {
@@ -177,7 +179,8 @@ class Recurrence {
 #ifndef JF_EMULATED
       const int size = tensor.dtype == DType::Float64 ? 8 : tensor.dtype == DType::Float32 ? 4 : 2;
       const int at = this->team.lane() * 32;
-      if (at < width * size) asm volatile("prefetch.L1 [%0];" ::"l"(tensor.data + start * size + at));
+      if (at < width * size)
+        asm volatile("prefetch.L1 [%0];" ::"l"(tensor.data + start * size + at));
 #endif
     }
 
@@ -242,7 +245,8 @@ __global__ void __launch_bounds__(kThreads, 1)
   step.template run<Format>(team, Recurrence<Format, kCells>(team, layout));
 }
 
-// Runs the first format that suits. The last `tables` of the cells are for the rows that a phase keeps.
+// Runs the first format that suits. The last `tables` of the cells are for the rows that a phase
+// keeps.
 template <bool kTogether, class Format, class... Others, class Step, int kCells>
 void recur(Device& device, const Step& step, i64 count, i64 width, Fit fit,
            const Cell (&cells)[kCells], int tables) {

@@ -58,20 +58,22 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_stop_sub_ = i_stop_ - i_start_ - 1;
       if (wants_values_or_) {
         worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            grad_sums_.prefetch((i_ + jf::kAhead) * D_, D_);
-            const i64 i_position_ = i_ - i_start_;
-            const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
-            if (wants_values_) {
-              simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_values_.store_in_row(i_ * D_, D_, lanes, grad_sums_.load(i_ * D_, lanes));
-              });
+          simd::with_copies(D_, grad_values_, grad_sums_)([&](auto D_, auto grad_values_, auto grad_sums_) JF_LAMBDA {
+            for (i64 i_ = first; i_ < last; ++i_) {
+              grad_sums_.prefetch((i_ + jf::kAhead) * D_, D_);
+              const i64 i_position_ = i_ - i_start_;
+              const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
+              if (wants_values_) {
+                simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+                  grad_values_.store_in_row(i_ * D_, D_, lanes, grad_sums_.load(i_ * D_, lanes));
+                });
+              }
+              if (wants_table_) {
+                row_.store(i_, jf::min<i64>(place_, P_sub_) + 1);
+                term_.store(i_, i_);
+              }
             }
-            if (wants_table_) {
-              row_.store(i_, jf::min<i64>(place_, P_sub_) + 1);
-              term_.store(i_, i_);
-            }
-          }
+          });
         });
       }
     }

@@ -60,17 +60,19 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_stop_sub_ = i_stop_ - i_start_;
       if (wants_a_values_) {
         worker.share(i_start_, i_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            const i64 i_position_ = i_ - i_start_;
-            const bool i_lt_ = i_position_ < M_;
-            const i64 i_position2_ = 0 < h_stop_ && i_lt_ ? i_position_ : i64{};
-            for (i64 h_ = 0; h_ < h_stop_; ++h_) {
-              const real v_at_ = i_lt_ ? real(v_[(b_ * h_stop_ + h_) * M_ + i_position2_]) : real{};
-              simd::for_columns(W_div_, [&](auto lanes) JF_LAMBDA {
-                grad_a_values_.store_in_row((i_ * h_stop_ + h_) * W_div_, W_div_, lanes, i_lt_ ? grad_pooled_.load((b_ * h_stop_ + h_) * W_div_, lanes) * v_at_ : simd::splat(real(0.0)));
-              });
+          simd::with_copies(grad_a_values_, grad_pooled_)([&](auto grad_a_values_, auto grad_pooled_) JF_LAMBDA {
+            for (i64 i_ = first; i_ < last; ++i_) {
+              const i64 i_position_ = i_ - i_start_;
+              const bool i_lt_ = i_position_ < M_;
+              const i64 i_position2_ = 0 < h_stop_ && i_lt_ ? i_position_ : i64{};
+              for (i64 h_ = 0; h_ < h_stop_; ++h_) {
+                const real v_at_ = i_lt_ ? real(v_[(b_ * h_stop_ + h_) * M_ + i_position2_]) : real{};
+                simd::for_columns(W_div_, [&](auto lanes) JF_LAMBDA {
+                  grad_a_values_.store_in_row((i_ * h_stop_ + h_) * W_div_, W_div_, lanes, i_lt_ ? grad_pooled_.load((b_ * h_stop_ + h_) * W_div_, lanes) * v_at_ : simd::splat(real(0.0)));
+                });
+              }
             }
-          }
+          });
         });
       }
       if (wants_v_) {

@@ -126,20 +126,22 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 slot3_ = ((wants_x_values_or_ && i_start_ < i_stop_ ? wants_y_ : false) && slot_ >= 0 ? 0 < M_ : false) ? slot_ : i64{};
       if (wants_x_values_or_) {
         worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            grad_out_.prefetch((i_ + jf::kAhead) * D_, D_);
-            const i64 i_position_ = i_ - i_start_;
-            if (wants_x_values_) {
-              simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_x_values_.store_in_row(i_ * D_, D_, lanes, grad_out_.load(i_ * D_, lanes));
-              });
+          simd::with_copies(D_, grad_x_values_, grad_out_)([&](auto D_, auto grad_x_values_, auto grad_out_) JF_LAMBDA {
+            for (i64 i_ = first; i_ < last; ++i_) {
+              grad_out_.prefetch((i_ + jf::kAhead) * D_, D_);
+              const i64 i_position_ = i_ - i_start_;
+              if (wants_x_values_) {
+                simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+                  grad_x_values_.store_in_row(i_ * D_, D_, lanes, grad_out_.load(i_ * D_, lanes));
+                });
+              }
+              if (wants_y_) {
+                const bool padded_ = slot_ >= 0 && i_position_ < M_;
+                row_.store(i_, padded_ ? (ancestor8_ * outer_product_ + slot3_) * M_ + i_position_ + 1 : 0);
+                term_.store(i_, padded_ ? i_ : i64{});
+              }
             }
-            if (wants_y_) {
-              const bool padded_ = slot_ >= 0 && i_position_ < M_;
-              row_.store(i_, padded_ ? (ancestor8_ * outer_product_ + slot3_) * M_ + i_position_ + 1 : 0);
-              term_.store(i_, padded_ ? i_ : i64{});
-            }
-          }
+          });
         });
       }
     }

@@ -45,12 +45,14 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_stop_ = offsets_[b_ + 1];
       const bool i_stop_gt_ = i_stop_ - i_start_ > 0;
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          const real i_position_ = real(i_ - i_start_);
-          simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            grad_values_.store_in_row(i_ * D_, D_, lanes, i_stop_gt_ ? ((i_position_ == min_.load(b_ * D_, lanes)) ? grad_pooled_.load(b_ * D_, lanes) : simd::splat(real(0.0))) : simd::splat(real(0.0)));
-          });
-        }
+        simd::with_copies(D_, grad_values_, min_, grad_pooled_)([&](auto D_, auto grad_values_, auto min_, auto grad_pooled_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            const real i_position_ = real(i_ - i_start_);
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              grad_values_.store_in_row(i_ * D_, D_, lanes, i_stop_gt_ ? ((i_position_ == min_.load(b_ * D_, lanes)) ? grad_pooled_.load(b_ * D_, lanes) : simd::splat(real(0.0))) : simd::splat(real(0.0)));
+            });
+          }
+        });
       });
     }
   });

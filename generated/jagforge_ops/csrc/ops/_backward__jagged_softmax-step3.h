@@ -68,16 +68,18 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
       }
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          grad_shares_.prefetch((i_ + jf::kAhead) * D_, D_);
-          values_.prefetch((i_ + jf::kAhead) * D_, D_);
-          const bool i_lt_ = i_ - i_start_ < max_L_;
-          simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            const auto mass2_ = i_lt_ ? sum_.load(b_ * D_, lanes) : simd::splat(real{});
-            const auto top2_ = i_lt_ ? max_.load(b_ * D_, lanes) : simd::splat(real{});
-            grad_values_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? (grad_shares_.load(i_ * D_, lanes) / mass2_ + (i_start_and_ ? simd::load(values_sum_, lanes) : simd::splat(real(0.0)))) * simd::exp(values_.load(i_ * D_, lanes) - top2_) : simd::splat(real(0.0)));
-          });
-        }
+        simd::with_copies(D_, sum_, max_, grad_values_, grad_shares_, values_)([&](auto D_, auto sum_, auto max_, auto grad_values_, auto grad_shares_, auto values_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            grad_shares_.prefetch((i_ + jf::kAhead) * D_, D_);
+            values_.prefetch((i_ + jf::kAhead) * D_, D_);
+            const bool i_lt_ = i_ - i_start_ < max_L_;
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              const auto mass2_ = i_lt_ ? sum_.load(b_ * D_, lanes) : simd::splat(real{});
+              const auto top2_ = i_lt_ ? max_.load(b_ * D_, lanes) : simd::splat(real{});
+              grad_values_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? (grad_shares_.load(i_ * D_, lanes) / mass2_ + (i_start_and_ ? simd::load(values_sum_, lanes) : simd::splat(real(0.0)))) * simd::exp(values_.load(i_ * D_, lanes) - top2_) : simd::splat(real(0.0)));
+            });
+          }
+        });
       });
     }
   });

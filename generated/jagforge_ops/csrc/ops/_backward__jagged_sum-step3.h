@@ -42,11 +42,13 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_start_ = offsets_[b_];
       const i64 i_stop_ = offsets_[b_ + 1];
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            grad_values_.store_in_row(i_ * D_, D_, lanes, grad_pooled_.load(b_ * D_, lanes));
-          });
-        }
+        simd::with_copies(D_, grad_values_, grad_pooled_)([&](auto D_, auto grad_values_, auto grad_pooled_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              grad_values_.store_in_row(i_ * D_, D_, lanes, grad_pooled_.load(b_ * D_, lanes));
+            });
+          }
+        });
       });
     }
   });

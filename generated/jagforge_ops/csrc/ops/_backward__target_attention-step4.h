@@ -146,19 +146,21 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       }
       if (wants_values_or_) {
         worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-          for (i64 i_ = first; i_ < last; ++i_) {
-            const real score_quotient_ = score_exp_[i_] / mass_;
-            if (wants_values_) {
-              simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
-                grad_values_.store_in_row(i_ * E_, E_, lanes, grad_pooled_.load(b_ * E_, lanes) * score_quotient_);
-              });
+          simd::with_copies(E_, grad_values_, grad_pooled_, D_, grad_keys_, query_)([&](auto E_, auto grad_values_, auto grad_pooled_, auto D_, auto grad_keys_, auto query_) JF_LAMBDA {
+            for (i64 i_ = first; i_ < last; ++i_) {
+              const real score_quotient_ = score_exp_[i_] / mass_;
+              if (wants_values_) {
+                simd::for_columns(E_, [&](auto lanes) JF_LAMBDA {
+                  grad_values_.store_in_row(i_ * E_, E_, lanes, grad_pooled_.load(b_ * E_, lanes) * score_quotient_);
+                });
+              }
+              if (wants_keys_) {
+                simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+                  grad_keys_.store_in_row(i_ * D_, D_, lanes, score_mul_[i_] * query_.load(b_ * D_, lanes));
+                });
+              }
             }
-            if (wants_keys_) {
-              simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-                grad_keys_.store_in_row(i_ * D_, D_, lanes, score_mul_[i_] * query_.load(b_ * D_, lanes));
-              });
-            }
-          }
+          });
         });
       }
       if (wants_query_) {

@@ -50,15 +50,17 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_stop_ = offsets_[b_ + 1];
       const i64 i_stop_sub_ = i_stop_ - i_start_ - 1;
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          values_.prefetch((i_ + jf::kAhead) * D_, D_);
-          const i64 i_position_ = i_ - i_start_;
-          const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
-          const i64 place_min_ = jf::min<i64>(place_, P_sub_);
-          simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            sums_.store_in_row(i_ * D_, D_, lanes, values_.load(i_ * D_, lanes) + table_.load(place_min_ * D_, lanes));
-          });
-        }
+        simd::with_copies(D_, sums_, values_, table_)([&](auto D_, auto sums_, auto values_, auto table_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            values_.prefetch((i_ + jf::kAhead) * D_, D_);
+            const i64 i_position_ = i_ - i_start_;
+            const i64 place_ = from_end_ ? i_stop_sub_ - i_position_ : i_position_;
+            const i64 place_min_ = jf::min<i64>(place_, P_sub_);
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              sums_.store_in_row(i_ * D_, D_, lanes, values_.load(i_ * D_, lanes) + table_.load(place_min_ * D_, lanes));
+            });
+          }
+        });
       });
     }
   });

@@ -50,22 +50,24 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 i_start_ = a_offsets_[b_];
       const i64 i_stop_ = a_offsets_[b_ + 1];
       worker.share(0, h_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 h_ = first; h_ < last; ++h_) {
-          const auto a_values_sum_ = worker.table<real>(0, 0, W_div_);
-          simd::sum_rows(worker, 1, i_start_, i_stop_, a_values_sum_, W_div_, [&](i64 first, i64 last, jf::Table<real> a_values_sum_) JF_LAMBDA {
-            simd::reduce_blocks<simd::Sum, 8>(a_values_sum_, first, last, W_div_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-              a_values_.prefetch(((i_ + jf::kAhead) * h_stop_ + h_) * W_div_, block);
-              const i64 i_position_ = i_ - i_start_;
-              if (i_position_ < M_) {
-                const real v_at_ = real(v_[(b_ * h_stop_ + h_) * M_ + i_position_]);
-                JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(v_at_), a_values_.load((i_ * h_stop_ + h_) * W_div_, block[k]), totals[k]);
-              }
+        simd::with_copies(pooled_)([&](auto pooled_) JF_LAMBDA {
+          for (i64 h_ = first; h_ < last; ++h_) {
+            const auto a_values_sum_ = worker.table<real>(0, 0, W_div_);
+            simd::sum_rows(worker, 1, i_start_, i_stop_, a_values_sum_, W_div_, [&](i64 first, i64 last, jf::Table<real> a_values_sum_) JF_LAMBDA {
+              simd::reduce_blocks<simd::Sum, 8>(a_values_sum_, first, last, W_div_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
+                a_values_.prefetch(((i_ + jf::kAhead) * h_stop_ + h_) * W_div_, block);
+                const i64 i_position_ = i_ - i_start_;
+                if (i_position_ < M_) {
+                  const real v_at_ = real(v_[(b_ * h_stop_ + h_) * M_ + i_position_]);
+                  JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(v_at_), a_values_.load((i_ * h_stop_ + h_) * W_div_, block[k]), totals[k]);
+                }
+              });
             });
-          });
-          simd::for_columns(W_div_, [&](auto lanes) JF_LAMBDA {
-            pooled_.store_in_row((b_ * h_stop_ + h_) * W_div_, W_div_, lanes, simd::load(a_values_sum_, lanes));
-          });
-        }
+            simd::for_columns(W_div_, [&](auto lanes) JF_LAMBDA {
+              pooled_.store_in_row((b_ * h_stop_ + h_) * W_div_, W_div_, lanes, simd::load(a_values_sum_, lanes));
+            });
+          }
+        });
       });
     }
   });

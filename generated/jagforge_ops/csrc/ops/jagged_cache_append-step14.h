@@ -52,13 +52,15 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 slot2_ = i_start_ < i_stop_ ? slot_ : i64{};
       const i64 lengths_at_ = i_start_ < i_stop_ ? lengths_[slot2_] : i64{};
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          values_.prefetch((i_ + jf::kAhead) * row_product_, row_product_);
-          const i64 lengths_add_ = lengths_at_ + (i_ - i_start_);
-          simd::for_columns(row_product_, [&](auto lanes) JF_LAMBDA {
-            cache_.store_in_row((slot2_ * L_ + lengths_add_) * row_product_, row_product_, lanes, values_.load(i_ * row_product_, lanes));
-          });
-        }
+        simd::with_copies(cache_, L_, values_)([&](auto cache_, auto L_, auto values_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            values_.prefetch((i_ + jf::kAhead) * row_product_, row_product_);
+            const i64 lengths_add_ = lengths_at_ + (i_ - i_start_);
+            simd::for_columns(row_product_, [&](auto lanes) JF_LAMBDA {
+              cache_.store_in_row((slot2_ * L_ + lengths_add_) * row_product_, row_product_, lanes, values_.load(i_ * row_product_, lanes));
+            });
+          }
+        });
       });
     }
   });

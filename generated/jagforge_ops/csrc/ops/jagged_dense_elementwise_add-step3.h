@@ -50,34 +50,36 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
   simd::for_claims(worker, [&](i64 begin, i64 end) JF_LAMBDA {
     for (i64 b_ = begin; b_ < end; ++b_) {
       worker.share(0, slot_stop_, jf::Worker::kNestedChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 slot_ = first; slot_ < last; ++slot_) {
-          i64 leaf_ = i64{};
-          if (0 < M_) {
-            const i64 d0_stop2_ = L_ - 1;
-            i64 leaf2_ = b_;
-            for (i64 d0_ = 0; d0_ < d0_stop2_; ++d0_) {
-              const i64 place_ = leaf2_ >= 0 ? jf::mod<i64>(jf::div<i64>(slot_, jf::product(outer_, d0_ + 1, INT64_MAX)), outer_[d0_]) : i64{};
-              const i64 x_offsets_at_ = leaf2_ >= 0 ? x_offsets_[d0_][leaf2_] : i64{};
-              const i64 size_ = leaf2_ >= 0 ? x_offsets_[d0_][leaf2_ + 1] - x_offsets_at_ : i64{};
-              const i64 child_ = leaf2_ >= 0 && place_ < size_ ? x_offsets_at_ + place_ : (-1);
-              leaf2_ = child_;
+        simd::with_copies(D_, out_, M_, y_, x_values_)([&](auto D_, auto out_, auto M_, auto y_, auto x_values_) JF_LAMBDA {
+          for (i64 slot_ = first; slot_ < last; ++slot_) {
+            i64 leaf_ = i64{};
+            if (0 < M_) {
+              const i64 d0_stop2_ = L_ - 1;
+              i64 leaf2_ = b_;
+              for (i64 d0_ = 0; d0_ < d0_stop2_; ++d0_) {
+                const i64 place_ = leaf2_ >= 0 ? jf::mod<i64>(jf::div<i64>(slot_, jf::product(outer_, d0_ + 1, INT64_MAX)), outer_[d0_]) : i64{};
+                const i64 x_offsets_at_ = leaf2_ >= 0 ? x_offsets_[d0_][leaf2_] : i64{};
+                const i64 size_ = leaf2_ >= 0 ? x_offsets_[d0_][leaf2_ + 1] - x_offsets_at_ : i64{};
+                const i64 child_ = leaf2_ >= 0 && place_ < size_ ? x_offsets_at_ + place_ : (-1);
+                leaf2_ = child_;
+              }
+              leaf_ = leaf2_;
             }
-            leaf_ = leaf2_;
+            const i64 x_offsets_at2_ = 0 < M_ && leaf_ >= 0 ? x_offsets_[d0_stop_][leaf_] : i64{};
+            const i64 size2_ = 0 < M_ && leaf_ >= 0 ? x_offsets_[d0_stop_][leaf_ + 1] - x_offsets_at2_ : i64{};
+            const i64 length_ = 0 < M_ ? (leaf_ >= 0 ? size2_ : 0) : i64{};
+            const i64 first_ = 0 < M_ && 0 < length_ ? (leaf_ >= 0 ? x_offsets_at2_ : 0) : i64{};
+            for (i64 m_ = 0; m_ < M_; ++m_) {
+              y_.prefetch(((u64(b_) * slot_stop_ + slot_) * M_ + (m_ + jf::kAhead)) * D_, D_);
+              x_values_.prefetch((first_ + (m_ + jf::kAhead)) * D_, D_);
+              const bool m_lt_ = m_ < length_;
+              const i64 first_add_ = m_lt_ ? first_ + m_ : i64{};
+              simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+                out_.store_in_row(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, D_, lanes, y_.load(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, lanes) + (m_lt_ ? x_values_.load(first_add_ * D_, lanes) : simd::splat(real(0.0))));
+              });
+            }
           }
-          const i64 x_offsets_at2_ = 0 < M_ && leaf_ >= 0 ? x_offsets_[d0_stop_][leaf_] : i64{};
-          const i64 size2_ = 0 < M_ && leaf_ >= 0 ? x_offsets_[d0_stop_][leaf_ + 1] - x_offsets_at2_ : i64{};
-          const i64 length_ = 0 < M_ ? (leaf_ >= 0 ? size2_ : 0) : i64{};
-          const i64 first_ = 0 < M_ && 0 < length_ ? (leaf_ >= 0 ? x_offsets_at2_ : 0) : i64{};
-          for (i64 m_ = 0; m_ < M_; ++m_) {
-            y_.prefetch(((u64(b_) * slot_stop_ + slot_) * M_ + (m_ + jf::kAhead)) * D_, D_);
-            x_values_.prefetch((first_ + (m_ + jf::kAhead)) * D_, D_);
-            const bool m_lt_ = m_ < length_;
-            const i64 first_add_ = m_lt_ ? first_ + m_ : i64{};
-            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-              out_.store_in_row(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, D_, lanes, y_.load(((b_ * slot_stop_ + slot_) * M_ + m_) * D_, lanes) + (m_lt_ ? x_values_.load(first_add_ * D_, lanes) : simd::splat(real(0.0))));
-            });
-          }
-        }
+        });
       });
     }
   });

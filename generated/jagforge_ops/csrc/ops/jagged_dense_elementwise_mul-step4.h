@@ -122,17 +122,19 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
       const i64 ancestor8_ = (i_start_ < i_stop_ && slot_ >= 0 ? 0 < M_ : false) ? ancestor6_ : i64{};
       const i64 slot3_ = (i_start_ < i_stop_ && slot_ >= 0 ? 0 < M_ : false) ? slot_ : i64{};
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          y_.prefetch(((u64(ancestor8_) * outer_product_ + slot3_) * M_ + (i_ + jf::kAhead - i_start_)) * D_, D_);
-          x_values_.prefetch((i_ + jf::kAhead) * D_, D_);
-          const i64 i_position_ = i_ - i_start_;
-          const bool padded_ = slot_ >= 0 && i_position_ < M_;
-          const i64 i_position2_ = padded_ ? i_position_ : i64{};
-          simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            const auto dense_ = padded_ ? y_.load(((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, lanes) : simd::splat(real{});
-            out_.store_in_row(i_ * D_, D_, lanes, padded_ ? x_values_.load(i_ * D_, lanes) * dense_ : simd::splat(real(0.0)));
-          });
-        }
+        simd::with_copies(D_, y_, M_, out_, x_values_)([&](auto D_, auto y_, auto M_, auto out_, auto x_values_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            y_.prefetch(((u64(ancestor8_) * outer_product_ + slot3_) * M_ + (i_ + jf::kAhead - i_start_)) * D_, D_);
+            x_values_.prefetch((i_ + jf::kAhead) * D_, D_);
+            const i64 i_position_ = i_ - i_start_;
+            const bool padded_ = slot_ >= 0 && i_position_ < M_;
+            const i64 i_position2_ = padded_ ? i_position_ : i64{};
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              const auto dense_ = padded_ ? y_.load(((ancestor8_ * outer_product_ + slot3_) * M_ + i_position2_) * D_, lanes) : simd::splat(real{});
+              out_.store_in_row(i_ * D_, D_, lanes, padded_ ? x_values_.load(i_ * D_, lanes) * dense_ : simd::splat(real(0.0)));
+            });
+          }
+        });
       });
     }
   });

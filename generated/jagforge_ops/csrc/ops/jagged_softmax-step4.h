@@ -58,13 +58,15 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
         });
       });
       worker.share(i_start_, i_stop_, jf::Worker::kChunk, [=](jf::Worker& worker, i64 first, i64 last) JF_CHUNK {
-        for (i64 i_ = first; i_ < last; ++i_) {
-          values_.prefetch((i_ + jf::kAhead) * D_, D_);
-          const bool i_lt_ = i_ - i_start_ < max_L_;
-          simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-            shares_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? simd::exp(values_.load(i_ * D_, lanes) - simd::load(top_, lanes)) / simd::load(mass_, lanes) : simd::splat(real(0.0)));
-          });
-        }
+        simd::with_copies(D_, shares_, values_)([&](auto D_, auto shares_, auto values_) JF_LAMBDA {
+          for (i64 i_ = first; i_ < last; ++i_) {
+            values_.prefetch((i_ + jf::kAhead) * D_, D_);
+            const bool i_lt_ = i_ - i_start_ < max_L_;
+            simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+              shares_.store_in_row(i_ * D_, D_, lanes, i_lt_ ? simd::exp(values_.load(i_ * D_, lanes) - simd::load(top_, lanes)) / simd::load(mass_, lanes) : simd::splat(real(0.0)));
+            });
+          }
+        });
       });
     }
   });

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops b2c5b13be58f40c5eff8]"
+_PACKAGE = "[jagforge_ops a26865fe696c10c899cc]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

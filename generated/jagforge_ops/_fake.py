@@ -2893,7 +2893,7 @@ def _fake_permute_multi_embedding(pooled_embs, permutes, in_shapes, out_shapes, 
             if pooled_embs_size_ != B:
                 _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs_size_, B)
         if permutes.size(1) != 6:
-            _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+            _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}', permutes.size(1), 6)
         if in_shapes.size(0) != G:
             _support.fail('permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
         if _support.overflows(H * P, unsigned=False):
@@ -2960,7 +2960,7 @@ def _fake__keep__permute_multi_embedding(pooled_embs, permutes, in_shapes, out_s
             if pooled_embs_size_ != B:
                 _support.fail('permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs_size_, B)
         if permutes.size(1) != 6:
-            _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+            _support.fail('permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}', permutes.size(1), 6)
         if in_shapes.size(0) != G:
             _support.fail('permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
     order = _torch.empty([P], dtype=_torch.int64, device=_device)
@@ -3030,7 +3030,7 @@ def _fake__backward__permute_multi_embedding(pooled_embs, permutes, in_shapes, o
             if pooled_embs_size_ != B:
                 _support.fail('_backward__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has', i, pooled_embs_size_, B)
         if permutes.size(1) != 6:
-            _support.fail('_backward__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6', permutes.size(1), 6)
+            _support.fail('_backward__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}', permutes.size(1), 6)
         if in_shapes.size(0) != G:
             _support.fail('_backward__permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has', in_shapes.size(0), G)
     _support.require_dtype("_backward__permute_multi_embedding", "order", order, ['int64'])

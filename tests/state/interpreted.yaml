@@ -72,3 +72,31 @@ ops:
     steps:
       - map: {for: i in N, update: {"table[to[i]]": "table[sources[i]]"}}
       - map: {for: i in N, write: {"after[i]": "table[sources[i]]"}}
+
+  count_ids:
+    doc: The check of `users[i]` moves in front of the update.
+    args:
+      counts: {type: Tensor, dtype: int64, shape: [U], mutable: true}
+      users: {type: Tensor, dtype: int64, shape: [N], holds: index into counts}
+    returns: {seen: {like: users}}
+    steps:
+      - map: {for: r in distinct(users), update: {"counts[r]": "counts[r] + len(occurrences(r))"}}
+      - map: {for: i in N, write: {seen: "counts[users[i]]"}}
+
+  averages:
+    doc: Its temporary has a row for each id, and not for each row of the table.
+    args:
+      table: {type: Tensor, dtype: float64, shape: [R, D], mutable: true}
+      ids: *ids
+      x: {type: Tensor, like: table, shape: [N, D]}
+    steps:
+      - scan:
+          for: [r in distinct(ids), i in occurrences(r)]
+          state: {h: "table[r]"}
+          next: {h: "(h + x[i]) / 2"}
+          last: {"new[position(r)]": h}
+      - map: {for: r in distinct(ids), update: {"table[r]": "new[position(r)]"}}
+
+  halve:
+    args: {table: {type: Tensor, dtype: float64, shape: [R, D], mutable: true}}
+    steps: [map: {for: r in R, update: {"table[r]": "table[r] / 2"}}]

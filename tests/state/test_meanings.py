@@ -11,8 +11,10 @@ from every_pass import assert_holds_after_every_pass, written_in
 from jagforge.backend import render
 from jagforge.check import read_spec
 from jagforge.diagnostics import UserError
+from jagforge.passes import lowered
 from jagforge.reference import interpret
 from jagforge.reference.gradients import gradients
+from jagforge.reference.work import Meter
 from support import t
 
 SPEC = read_spec(Path(__file__).with_name("interpreted.yaml"))
@@ -48,6 +50,24 @@ def test_a_step_sees_the_old_values_and_the_next_step_the_new():
     call = {"table": doubles([1], [2], [3]), "to": t(0, 1), "sources": t(1, 0)}
     after, *_ = interpret(SPEC.ops["copy_rows"], call)
     assert after.tolist() == [[1], [2]]
+
+
+def test_a_later_step_reads_the_new_counts():
+    seen, *_ = interpret(SPEC.ops["count_ids"], {"counts": t(10, 20), "users": t(1, 0, 1)})
+    assert seen.tolist() == [22, 11, 22]
+
+
+def test_a_temporary_by_position_follows_the_ids():
+    op = SPEC.ops["averages"]
+    call = {"table": doubles([8], [1], [16]), "ids": t(2, 0, 2), "x": doubles([0], [4], [2])}
+    assert interpret(op, call)[0].tolist() == [[6], [1], [5]]
+    assert [size.name for size in op.tensors["new"].shape] == ["N", "D"]
+
+
+def test_an_update_reads_its_old_row_once():
+    meter = Meter(1 << 20)
+    interpret(lowered(SPEC.ops["halve"]), {"table": torch.ones(3, 50).double()}, runner=meter)
+    assert meter.work == 3 * 50
 
 
 OP = """

@@ -276,8 +276,9 @@ class Arguments:
         names_it = origin is not None and origin[0] is size and origin[1] is entry
         common_to_items = entry.each and "[" not in size.text  # so only the first has named it
         if not names_it or common_to_items:
-            source = f"as {origin[1].name} has" if origin else f"which is {size.text}"
-            words = (" has ", actual, f" {unit}, but must have ", wanted, f", {source}")
+            formula = "" if size.text.isdigit() else f", which is {size.text}"
+            source = f", as {origin[1].name} has" if origin else formula
+            words = (" has ", actual, f" {unit}, but must have ", wanted, source)
             self._require(entry, ar.compare(p.EQ, actual, wanted), *self._subject(entry)[1], *words)
         return wanted
 

@@ -333,7 +333,7 @@ class Lowering:
 
     def _read_old_values(self, root: Expr, scope: Scope, out: Out) -> None:
         """An iteration that updates a place reads it once, before it stores anything."""
-        loads = [e for e in walk(root) if e.op is p.LOAD]
+        loads = [e for e in walk(root) if e.op is p.LOAD and e not in scope.tables]
         old = [
             Placement(load, guard, load.column)
             for guard, store in tree.own_stores(root)

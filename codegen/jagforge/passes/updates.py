@@ -162,5 +162,5 @@ def _refuse_if_it_can_fail(step: Step, earlier: Sequence[Statement]) -> None:
     if pads or isinstance(step.sink, UserSink) or any(e.can_fail for e in exprs_in(step)):
         line = next(s for s in earlier if isinstance(s, Step)).location.line
         text = f"this step may fail on what line {line} has updated, when that cannot be undone"
-        hint = "compute the new values into a temporary, use that here, and update last"
+        hint = "write the new values to a temporary, as new[position(r)]; use that, and update last"
         raise Mistake(step.location, text, hint)

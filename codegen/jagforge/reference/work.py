@@ -70,7 +70,9 @@ class Meter:
         if isinstance(step.sink, Stores):
             targets = {b: b.tensor.view(-1).tolist() for b in map(run.buffer, step.outputs) if b}
             kernel = _kernel(op, op.steps.index(step))
-            kernel({**run.names, _COUNT: count, _WRITTEN: targets})
+            updates = (t for t in step.outputs if t.overwrites and run.buffer(t))
+            in_place = {run.buffer(t.overwrites): targets[run.buffer(t)] for t in updates}
+            kernel({**run.names, _COUNT: count, _WRITTEN: targets | in_place})
             for buffer, values in targets.items():
                 buffer.assign(values)
             return

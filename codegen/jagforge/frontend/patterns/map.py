@@ -143,18 +143,25 @@ class Targets:
                 raise Mistake(self.step.entry["for"].location, text, hint)
             target.in_order = True
 
+    def _ranks(self) -> dict[str, Expr]:
+        """With `position(r)` as its place, a tensor has a row for each distinct value."""
+        loops = self.step.scope.loops
+        ranked = (v for v in self.levels if v.start is p.ZERO and loops[v.name] is not v)
+        return {f"position({var.name})": var for var in ranked}
+
     def _variables(self, target: _Target) -> list[Expr]:
         """What the names of the loops that make the place of a `write` stand for."""
         levels = self.levels
         loops = {var.name: self.step.scope.loops[var.name] for var in levels}
         if target.indices is None or (not levels and [i.text for i in target.indices] == ["0"]):
             return [loops[var.name] for var in independent(levels)]
+        loops |= self._ranks()
         for index in target.indices:
             if index.text not in loops:
                 hint = "a place under 'write' has only loop variables; under 'add' it can have any"
                 raise Mistake(index.location, f"'{index.text}' is not a loop variable", hint)
         stated = [loops[index.text] for index in target.indices]
-        counters = [var for var in levels if loops[var.name] in stated]
+        counters = [var for var in levels if loops[var.name] in stated or var in stated]
         if missing := [v for v in levels if v not in implied(levels, counters)]:
             text = f"every '{missing[0].name}' would write the same place of '{target.name.text}'"
             hint = "put it among the indices, reduce over it, or use 'add'"
@@ -193,7 +200,8 @@ class Targets:
         if is_free and target.indices:
             indices = [(expression(scope, i, *INTEGERS), i.text) for i in target.indices]
         else:
-            names = {value: name for name, value in self.step.scope.loops.items()}
+            loops = {**self._ranks(), **self.step.scope.loops}
+            names = {value: name for name, value in loops.items()}
             indices = [(var, names[var]) for var in self._variables(target)]
             if not indices and tensor.shape == (p.ONE,):
                 return p.ZERO
@@ -283,7 +291,11 @@ def _read(step: StepReader) -> None:
     nest = Targets(step, step.levels, is_rectangular, "write", "add", "update")
     compute = step.function(nest.values)
     tensors = [target.tensor for target in nest.targets if target.tensor]
-    simple = not any(e.op is p.REDUCE or e.kind is Kind.REAL for e in walk(*compute.exprs))
+    updated = {tensor.name for tensor in step.op.tensors.values() if tensor.overwrites}
+    simple = not any(  # the checks of a `Stores` step can move in front of an update
+        e.op is p.REDUCE or e.kind is Kind.REAL or (e.op is p.NAME and e.name in updated)
+        for e in walk(*compute.exprs)
+    )
     if simple and nest.count is not None and all(target.in_order for target in nest.targets):
         step.writes += tensors
         keys = [value_key(tensor) for tensor in tensors]

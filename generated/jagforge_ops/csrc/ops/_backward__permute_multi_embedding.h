@@ -52,7 +52,7 @@ static const char* const messages[] = {
     /* 4 */ "_backward__permute_multi_embedding: out_shapes has {0} dimensions, but must have 1",
     /* 5 */ "_backward__permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has",
     /* 6 */ "_backward__permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has",
-    /* 7 */ "_backward__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6",
+    /* 7 */ "_backward__permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}",
     /* 8 */ "_backward__permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has",
     /* 9 */ "_backward__permute_multi_embedding: order does not have the shape of order",
     /* 10 */ "_backward__permute_multi_embedding: gap does not have the shape of gap",

@@ -53,7 +53,7 @@ static const char* const messages[] = {
     /* 4 */ "permute_multi_embedding: out_shapes has {0} dimensions, but must have 1",
     /* 5 */ "permute_multi_embedding: out_lengths has {0} entries, but must have {1}, as out_shapes has",
     /* 6 */ "permute_multi_embedding: pooled_embs[{0}] has {1} rows, but must have {2}, as pooled_embs has",
-    /* 7 */ "permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}, which is 6",
+    /* 7 */ "permute_multi_embedding: permutes has {0} entries in dimension 1, but must have {1}",
     /* 8 */ "permute_multi_embedding: in_shapes has {0} entries, but must have {1}, as pooled_embs has",
     /* 9 */ "permute_multi_embedding: 'the number of iterations' overflows 64 bits, for {0} and {1}",
     /* 10 */ "permute_multi_embedding: 'count + 1' overflows 64 bits, for {0} and {1}",

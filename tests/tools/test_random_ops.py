@@ -4,6 +4,7 @@ import pytest
 
 from devtools import ROOT
 from devtools.random_ops import command, packages
+from devtools.random_ops.draft import words
 from devtools.random_ops.draw import draw_ops, file_text, op_name
 from devtools.random_ops.outcome import INTERPRETER, Outcome
 from devtools.random_ops.products import FIRST_SEED
@@ -64,11 +65,17 @@ def test_every_pattern_is_drawn():
     assert drawn == set(BUILT_IN)
 
 
+def test_every_word_of_state_is_drawn():
+    drawn = words([draw_ops(seed) for seed in range(3, 100, 4)])
+    assert drawn >= {"uniform", "dropout", "reverse", "last", "update", "distinct", "occurrences"}
+    assert "dropout" in words([draw_ops(FIRST_SEED + seed) for seed in range(4, 40, 8)])
+
+
 def test_a_pass_that_changes_a_value_is_caught(monkeypatch, tmp_path, write):
-    def swapped(expr, checked=checks._checked):
+    def swapped(expr, checked=checks.as_checked):
         return p.sub(*expr.args) if expr.op is p.ADD and expr.column else checked(expr)
 
-    monkeypatch.setattr(checks, "_checked", swapped)
+    monkeypatch.setattr(checks, "as_checked", swapped)
     text = (ROOT / "tests/derive/conditional_gradients.yaml").read_text()
     spec = read_spec(write(text.replace("namespace: conditional_gradients", "namespace: bent")))
     kernels = Kernels(packages.interpreted(spec, tmp_path))

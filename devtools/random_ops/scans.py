@@ -67,6 +67,8 @@ def _next(place: Place, name: str, states: States) -> str:
     given, gate = expression(place, kind, 1), expression(place, op.pick([kind, "float"]), 0)
     if kind != "float":  # the other may be a number, where an argument is absent
         given = f"({given} + {reads.plain_row(place, kind.removeprefix('row '))})"
+    if op.chance(0.3) and op.can_declare(((loop := place.loops[-1]).bound,)):
+        given = f"({given} + {_neighbour(op, loop, kind)})"
     other = _as_kind(place, op.pick([name, *states]), states, kind)
     free = expression(replace(place, states=(*states.items(),)), kind, 2)
     return op.pick(
@@ -80,6 +82,13 @@ def _next(place: Place, name: str, states: States) -> str:
             f"0.5 * {name} + 0.1 * tanh({free}) + {given}",
         ]
     )
+
+
+def _neighbour(op: Draft, loop: Loop, kind: str) -> str:
+    """A read whose gradient goes to the place of another iteration."""
+    name, i = op.tensor("float", (loop.bound, *kind.split(maxsplit=1)[1:])).name, loop.name
+    before = f"({name}[{i} - 1] if {i} > 0 else 0.0)"
+    return op.pick([before, f"({name}[{i} + 1] if {i} + 1 < {loop.bound} else 0.0)"])
 
 
 def _as_kind(place: Place, name: str, states: States, kind: str) -> str:

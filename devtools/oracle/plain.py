@@ -194,12 +194,12 @@ class Plain:
         """Differs: an expression that is written twice is one value, as if it had a name."""
         text, names = _spelling(tree)
         own = [local[name] for name in sorted(names & local.keys())]
-        if not names.isdisjoint(self.lets) or not all(isinstance(at, int) for at in own):
+        if not names.isdisjoint(self.lets):
             return self._computed(tree, local)
-        key = (text, *own)
-        if key not in self.values:
-            self.values[key] = self._computed(tree, local)
-        return self.values[key]
+        key = (text, *(at if isinstance(at, int) else (id(at),) for at in own))
+        if key not in self.values:  # which keeps a state alive, and so its id its own
+            self.values[key] = self._computed(tree, local), own
+        return self.values[key][0]
 
     def _computed(self, tree: ast.expr, local: Names) -> Any:
         def each(*trees: ast.expr) -> list[Any]:
@@ -225,7 +225,9 @@ class Plain:
                 return self.value(matrix, local).T
             case ast.BinOp(op=ast.MatMult(), left=left, right=right):
                 row, entries = each(left, right)
-                return [*map(self._inexact, torch.stack([*map(as_float, row)]) @ entries)]
+                # Differs: one matmul would send a zero through each column that is not used.
+                vector = torch.stack([*map(as_float, row)])
+                return [self._inexact(vector @ column) for column in entries.unbind(1)]
             case ast.BinOp(op=op, left=left, right=right):
                 return _by_column(
                     lambda *ab: _OPERATORS[type(op)](*_alike(*ab)), *each(left, right)

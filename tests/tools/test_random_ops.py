@@ -66,7 +66,7 @@ def test_every_pattern_is_drawn():
 
 
 def test_every_word_of_state_is_drawn():
-    drawn = words([draw_ops(seed) for seed in range(3, 100, 4)])
+    drawn = words([draw_ops(seed) for seed in range(3, 200, 4)])
     assert drawn >= {"uniform", "dropout", "reverse", "last", "update", "distinct", "occurrences"}
     assert "dropout" in words([draw_ops(FIRST_SEED + seed) for seed in range(4, 40, 8)])
 

@@ -19,5 +19,5 @@ _STEPS = {attention: 11, layers: 6, outer_products: 1, late_interaction: 1}
 def draw_product(seed: int) -> Entry:
     op = ProductDraft(seed)
     step = nests if seed % 4 == 3 else op.random.choices([*_STEPS], [*_STEPS.values()])[0]
-    step(op)
+    (attention if op.has_state else step)(op)
     return op.entry()

@@ -47,6 +47,13 @@ ops:
       - scan: {for: i in N, state: {h: 1.0}, next: {h: "sqrt(abs(h * x[i]))"}, write: {out: h}}
     backward: derived
 
+  delayed:
+    args: {x: {type: Tensor, dtype: float64, shape: [N]}}
+    returns: {out: {like: x}}
+    steps:
+      - scan: {for: i in N, state: {h: 1.0}, next: {h: "x[i - 1] if i > 0 else 0.25"}, write: {out: h}}
+    backward: derived
+
   drawn_factor:
     doc: The gradient of `u` is a tiled product, one of whose factors is drawn.
     args:

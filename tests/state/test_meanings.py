@@ -46,6 +46,11 @@ def test_a_state_that_nothing_uses_has_no_gradient():
     assert found["x"].tolist() == [0.25, 0]
 
 
+def test_a_read_of_the_row_before_gets_its_own_gradient():
+    call, upstream = {"x": doubles(1, 1, 1, 1)}, {"out": doubles(1, 10, 100, 1000)}
+    assert gradients(SPEC, SPEC.ops["delayed"], call, upstream)["x"].tolist() == [100, 1000, 0, 0]
+
+
 def test_a_step_sees_the_old_values_and_the_next_step_the_new():
     call = {"table": doubles([1], [2], [3]), "to": t(0, 1), "sources": t(1, 0)}
     after, *_ = interpret(SPEC.ops["copy_rows"], call)

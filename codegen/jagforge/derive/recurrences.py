@@ -216,7 +216,8 @@ class _Adjoint:
         for store in adds:
             is_own = store.levels == sink.over and counts[store.target] == 1
             write = as_write(store) if is_own else None
-            if write and write.levels == sink.over:
+            # A shifted write, as for `x[i - 1]`, would need the states of another iteration.
+            if write and write.levels == sink.over and write.place is store.place:
                 own.append(write)
             else:
                 later.append(store)

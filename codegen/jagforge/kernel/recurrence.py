@@ -141,10 +141,13 @@ class Plan:
 
     def _lowered(self, value: Expr) -> Expr:
         states = {state.name: state for state in self.sink.states}
+        names = [var.name for var in self.sink.over]
 
         def rule(e: Expr) -> Expr:
             if e.op is not p.STATE:
                 return e
+            loops = e.args[: len(e.args) - bool(states[e.value].column)]
+            assert [var.stripped.name for var in loops] == names[: len(loops)], e
             return element(self._states[e.value], e.args[-1] if states[e.value].column else p.ZERO)
 
         return rewrite(self._cut(value), rule)

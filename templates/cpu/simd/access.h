@@ -369,6 +369,16 @@ JF_INLINE void prefetch_line(const Floats<T>& tensor, u64 row, i64 column) {
   prefetch_lines<1>(uintptr_t(tensor.data) + row * bytes + column * bytes);
 }
 
+template <class T>
+JF_INLINE void prefetch_number(const Floats<T>& tensor, u64 at) {
+  prefetch_line(tensor, at, 0);
+}
+
+template <class... Ts>
+JF_INLINE void prefetch_number(const Array<Ts...>& tensor, u64 at) {
+  prefetch_lines<1>(uintptr_t(tensor.data) + at * bytes_of(tensor.dtype));
+}
+
 // For a loop from `first` to `last` that reads the entries `start` further on: a table of those,
 // and of kMore after them. It is the tensor itself if that will do, and otherwise a copy in `slot`.
 template <class T, u64 kMore = 0, class Entries>

@@ -39,6 +39,7 @@ from .threads import BEGIN
 # (tensor, position): an entry of a tensor of indices, or 0 if there is none.
 LOOK_AHEAD = Primitive("look_ahead", cpp=Syntax("jf::look_ahead({0}, {1})"))
 PREFETCH_LINE = intrinsic("simd::prefetch_line")  # (tensor, start of a row, column)
+_PREFETCH_NUMBER = intrinsic("simd::prefetch_number")  # (tensor, position)
 _ARITHMETIC = (p.AT, p.ADD, p.SUB, p.MUL, p.POSITION)
 GATHER_AHEAD = "jf::kGatherAhead"
 
@@ -64,6 +65,9 @@ def prefetch(kernel: Kernel) -> Kernel:
             found = {(a.tensor, a.start): a for a in LoopAhead(statement, tensors).asks(around)}
             own = [a for key, a in found.items() if last_readers.get(key, statement) is statement]
             statement = _asking(statement, own)
+            if statement.start is BEGIN:
+                numbers = LoopAhead(statement, tensors).updated_numbers()
+                statement = replace(statement, body=(*numbers, *statement.body))
         return with_blocks(statement, lambda block: visit_all(block, around))
 
     def visit_all(block: Block, around: frozenset[str]) -> Block:
@@ -101,7 +105,7 @@ def _asking(loop: Loop, asks: list[Ask]) -> Loop:
 
 class LoopAhead:
     def __init__(self, loop: Loop, tensors: Tensors) -> None:
-        self.counter, self.tensors = loop.counter, tensors
+        self.counter, self.tensors, self.body = loop.counter, tensors, loop.body
         self.loops = loops_in(loop.body)
         inside = list(nested(loop.body))
         self.definitions = {
@@ -132,6 +136,15 @@ class LoopAhead:
                         writes = any(isinstance(statement, Store) for statement in row.body)
                         by_line = bool(piece) and writes and not gathered
                         yield Ask(load.args[0].stripped, position, width, row, by_line)
+
+    def updated_numbers(self) -> Iterator[Statement]:
+        """Asks for those that lie beside its gathered rows, such as an optimizer's `moment[r]`."""
+        rows = [loop for loop in self.loops if loop.kind is LoopKind.ROW]
+        for store in (s for s in self.body if isinstance(s, Store) and rows):
+            place = self.expanded(store.position)
+            is_gathered = place.op is p.LOAD and self.counter.name in place.reads
+            if is_gathered and (position := self.of(place, GATHER_AHEAD)):
+                yield Intrinsic(_PREFETCH_NUMBER, (store.tensor.stripped, position))
 
     def _expanded(self, expr: Expr) -> Expr:
         """In terms of what is known at the top of the loop, and with no guards."""

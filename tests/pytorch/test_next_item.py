@@ -82,6 +82,25 @@ def test_dropout_follows_the_seed_and_is_off_in_eval(example, form):
     assert loss(1) == undropped
 
 
+@pytest.mark.parametrize("distances", [100, 2000])  # only a small table has copies of its sums
+def test_attention_on_bags_of_several_tiles(example, threads, distances):
+    offsets, random = torch.tensor([0, 420, 422, 422, 500]), torch.Generator().manual_seed(0)
+    times = torch.empty(500).log_normal_(2, 4, generator=random).long().cumsum(0)
+    shapes = [(500, 2, 8)] * 3 + [(distances,), (64,)]
+    leaves = [torch.randn(shape, generator=random).double().requires_grad_() for shape in shapes]
+
+    def trained(attend):
+        out = attend(*leaves[:3], times, offsets, 5, *leaves[3:])
+        return out, *torch.autograd.grad(out.sin().sum(), leaves)
+
+    threads(1)
+    found = trained(example.serve.ops.attend)
+    expected = trained(importlib.import_module("hstu").attend)
+    torch.testing.assert_close(found, expected, rtol=1e-9, atol=1e-9)
+    threads(3)
+    assert all(map(torch.equal, trained(example.serve.ops.attend), found))
+
+
 @pytest.fixture
 def served(example):
     """A server of a model that has had some training, a batch, and the full pass's scores."""

@@ -49,7 +49,7 @@ class Finder {
     }
   }
 
-  // It is quicker to ask again than to keep the answer in registers.
+  // A sweep asks again after its products, so that the answer takes no registers during them.
   JF_DEVICE Block block(int stage) const {
     const unsigned may = opaque(may_), own = may & -may;
     const int skipped = __popc(own - 1) * kKeys;

@@ -53,11 +53,13 @@ template <class Real>
 struct Square {
   Real* data;
   i64 first_row, first_column;
+  Real* first_pair = &own(quad(), key_of(0));  // of this thread
 
   // Its gaps put in different banks what the lanes write together, and what they read together.
-  JF_DEVICE Real& own(int row, int column) const {
-    return data[column * 20 + int(unsigned(column) / 8) * 8 + row];
+  JF_DEVICE static constexpr int place(int row, int column) {
+    return column * 20 + int(unsigned(column) / 8) * 8 + row;
   }
+  JF_DEVICE Real& own(int row, int column) const { return data[place(row, column)]; }
   JF_DEVICE Real& at(i64 row, i64 column) const {
     return own(int(row - first_row), int(column - first_column));
   }
@@ -68,7 +70,7 @@ struct Square {
     __syncwarp();
   }
 
-  JF_DEVICE Real& in_pair(int k) const { return own(row_of(k), key_of(k)); }
+  JF_DEVICE Real& in_pair(int k) const { return first_pair[place(8 * half_of(k), keys_before(k))]; }
 };
 
 // A number for each query of a tile, or for each key of a block.

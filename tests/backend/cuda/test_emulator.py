@@ -229,8 +229,8 @@ MUTATIONS = {
     "an unmasked tail": (
         "jagged_attention",
         "products/pairs.cuh",
-        "has_holes || keys < kKeys",
-        "has_holes",
+        "!has_holes && keys == kKeys",
+        "!has_holes",
         "FAILED in example 1",
     ),
 }

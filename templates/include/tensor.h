@@ -2,6 +2,7 @@
 #pragma once
 
 #include "include/draws.h"
+#include "include/log_buckets.h"
 #include "include/floats.h"
 
 // X(enumerator, name in torch, bytes)

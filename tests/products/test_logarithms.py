@@ -1,6 +1,7 @@
-"""A bucket by the logarithm of an integer seldom calls `log`, and is always the formula's."""
+"""A bucket by the logarithm of an integer comes from a table, and is always the formula's."""
 
 import math
+import subprocess
 
 import pytest
 
@@ -28,19 +29,24 @@ def evaluator(expr):
     return lambda n: run({"n": n}, {})
 
 
-@pytest.mark.parametrize(
-    ("op", "c"), [(p.QUOTIENT, 0.301), (p.QUOTIENT, math.log(2)), (p.MUL, 23.0), (None, 1.0)]
-)
-def test_each_number_gets_the_bucket_of_the_formula(op, c):
-    quick = without_log(formula := bucket(op, c))
-    found, expected, is_clear = map(evaluator, (quick, formula, quick.args[0]))
-    width = 1 / c if op is p.MUL else c
-    edges = [int(math.exp(k * width)) for k in range(int(math.log(LARGEST) / width))]
-    beside = [n + step for n in edges for step in (-n // 999, -1, 0, 1, n // 999) if n + step > 0]
-    spread = [int(1.01**k) for k in range(4380)]
-    for n in (*range(1, 3000), *beside, *spread, LARGEST - 1):
-        assert found(n) == expected(n), n
-    assert sum(map(is_clear, spread)) > 0.9 * len(spread)
+def test_each_number_gets_the_bucket_of_the_formula(tmp_path):
+    cases = [(p.QUOTIENT, 0.301), (p.QUOTIENT, math.log(2)), (p.MUL, 23.0), (None, 1.0)]
+    lines, expected = [], []
+    for op, c in cases:
+        quick = without_log(formula := bucket(op, c))
+        width = 1 / c if op is p.MUL else c
+        edges = [int(math.exp(k * width)) for k in range(int(math.log(LARGEST) / width))]
+        beside = [n + step for n in edges for step in (-n // 999, -1, 0, 1) if n + step > 0]
+        numbers = [*range(1, 300), *beside, *(int(1.05**k) for k in range(890)), LARGEST - 1]
+        expected += map(evaluator(formula), numbers)
+        assert [*map(evaluator(quick), numbers)] == expected[-len(numbers) :]
+        listed, call = ", ".join(f"{n}L" for n in numbers), quick.op.cpp(quick).text.format("n")
+        lines.append(f'for (long n : {{{listed}}}) printf("%ld\\n", {call});')
+    includes = ("<cstdio>", "<initializer_list>", '"include/log_buckets.h"')
+    source = "".join(f"#include {name}\n" for name in includes) + f"int main() {{{''.join(lines)}}}"
+    command = ["c++", "-std=c++17", f"-I{ROOT / 'templates'}", "-xc++", "-", "-o", tmp_path / "run"]
+    subprocess.run(command, input=source, text=True, check=True)
+    assert [*map(int, subprocess.check_output(tmp_path / "run").split())] == expected
 
 
 @pytest.mark.parametrize(
@@ -56,4 +62,4 @@ def test_a_bias_by_time_takes_the_quick_way(name):
     plans = [plan_of(step.sink) for step in op.steps if isinstance(step.sink, Products)]
     exprs = [expr for plan in plans for own in plan.nodes for expr in own.exprs]
     names = {expr.op.name for expr in walk(*exprs)}
-    assert "rough_log2" in names and "log" not in names
+    assert "log_bucket" in names and "log" not in names

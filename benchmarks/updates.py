@@ -53,7 +53,7 @@ def _adagrad(
 ) -> Update:
     peer = eager("adagrad_step", "examples/references.py")
     arguments = partial(_step, rows, width, ids, count)
-    return Update(f"adagrad/{name}", "examples/adagrad.yaml", "adagrad_step", arguments, peer)
+    return Update(f"adagrad/{name}", "examples/adagrad_step.yaml", "adagrad_step", arguments, peer)
 
 
 def _new_rows(bags: int) -> tuple[Any, ...]:

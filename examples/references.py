@@ -115,7 +115,7 @@ def gated_norm(
         return gated
     assert key_ is not None
     rows, columns = (torch.arange(size, device=x.device) for size in x.shape)
-    return gated.where(jagforge.uniform(key_, rows[:, None], columns) >= p, 0) / (1 - p or 1)
+    return gated * (jagforge.uniform(key_, rows[:, None], columns) >= p) / (1 - p or 1)
 
 
 def gru(

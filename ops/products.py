@@ -25,7 +25,7 @@ def _dropped(
     assert key is not None
     ranges = ((0, len(weights)), (bag.start, bag.stop), (keys.start, keys.stop))
     places = torch.meshgrid(*(torch.arange(*r, device=key.device) for r in ranges), indexing="ij")
-    return weights.where(jagforge.uniform(key, *first, *places) >= p, 0) / (1 - p or 1)
+    return weights * (jagforge.uniform(key, *first, *places) >= p) / (1 - p or 1)
 
 
 def jagged_attention(

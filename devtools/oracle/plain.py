@@ -294,8 +294,8 @@ class Plain:
         """A row's column is one more integer."""
         if isinstance(value, list):
             return [self._dropout(own, rate, *integers, at) for at, own in enumerate(value)]
-        kept = self._inexact(as_float(value) / (1 - rate))
-        return torch.where(self.uniform(*integers) >= rate, kept, 0.0)
+        masked = as_float(value) * (self.uniform(*integers) >= rate)
+        return self._inexact(masked / (1 - rate) if rate < 1 else masked * 0.0)
 
     def _reduced(self, how: str, terms: Sequence[Any]) -> Any:
         if how == "mean":  # differs: torch gives NaN for no terms

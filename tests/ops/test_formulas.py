@@ -7,8 +7,9 @@ import formulas
 from devtools.cover import kernels_of
 from jagforge.reference.user_code import reference_of
 from jagforge.testing.calls import changed, tensors_in
-from jagforge.testing.compare import disagreement, listed
-from support import ON_CUDA, SPEC, assert_same
+from jagforge.testing.compare import disagreement, listed, moved
+from jagforge.testing.references import outcomes_of
+from support import DEVICE, ON_CUDA, SPEC, assert_same
 
 pytestmark = pytest.mark.kernels
 
@@ -27,9 +28,13 @@ def drawn(shared_sample, op, seed):
 
 
 @pytest.mark.parametrize("op", PUBLIC, ids=lambda op: op.name)
-def test_results(ops, shared_sample, op):
+def test_results(ops, kernels, shared_sample, op):
     for seed in range(80):
         call = drawn(shared_sample, op, seed)
+        if op.mutables:
+            ours, theirs = kernels.run(op, moved(call, DEVICE)), outcomes_of(op, plain(op), call)
+            assert_same(moved(ours, "cpu"), theirs[not op.results :])
+            continue
         ours, theirs = (function(**call) for function in (getattr(ops, op.name), plain(op)))
         if not any(step.sink.rounds for step in op.steps):
             assert_same(ours, theirs)

@@ -7,7 +7,7 @@ import jagforge
 
 def dropped(x, p=0.0, key_=None):
     numbers = jagforge.uniform(key_, torch.arange(len(x))[:, None], torch.arange(x.size(1)))
-    return torch.where(numbers >= p, x / (1 - p), 0) if p < 1 else torch.zeros_like(x)
+    return x * (numbers >= p) / (1 - p or 1)
 
 
 def descend(table, ids, grads):

@@ -55,6 +55,12 @@ def test_the_kernels_draw_those_bits(key, first, p):
 
 
 @pytest.mark.kernels
+def test_a_nan_that_is_dropped_stays_as_in_torch():
+    op = OnDevice(jagforge.load(Path(__file__).with_name("draws.yaml"))).drawn
+    assert op(torch.full((9, 40), torch.nan), 0, 0.5)[1].isnan().all()
+
+
+@pytest.mark.kernels
 @pytest.mark.parametrize("p", [-0.1, 1.5, float("nan")])
 def test_a_probability_out_of_range_is_refused(ops, p):
     q = torch.ones(2, 1, 4)

@@ -11,6 +11,7 @@ from devtools import ROOT, SOURCE
 from jagforge.check import read_spec
 from jagforge.cli import main
 from jagforge.reference.user_code import reference_of
+from jagforge.testing.references import outcomes_of
 from jagforge.testing.samples import sample
 from jagforge.testing.trials import agree_with_reference, common_dtypes
 from support import assert_ran, cli, cli_here, op_file
@@ -30,7 +31,7 @@ INTERPRETED = (
     "add_timed_embeddings",
     "gated_norm",
     "gru",
-    "adagrad",
+    "adagrad_step",
 )
 
 
@@ -40,7 +41,7 @@ def test_an_example_on_rows_is_what_its_reference_says(name):
     op = spec.ops[name]
     for seed in range(8):
         call, results = sample(op, seed, 12, common_dtypes(op), busy=seed > 1)
-        agree_with_reference(op, call, results, reference_of(spec, op)(**call))
+        agree_with_reference(op, call, results, outcomes_of(op, reference_of(spec, op), call))
 
 
 @pytest.mark.parametrize(

@@ -49,13 +49,13 @@ def _call(name: str) -> Any:
 UNIFORM = Primitive(  # (key, *integers)
     "uniform", lambda *args: bits(*args) / (1 << BITS), cpp=_call("jf::uniform<{T}>"), costly=True
 )
-# (value, number, least): the value if the random number is at least `least`, and else zero. Unlike
-# an `if`, it leaves no term out of a sum, so products take it as they take any function.
+# (value, number, least): the value times 1 if the random number is at least `least`, and else times
+# 0. Unlike an `if`, it leaves no term out of a sum, so a product can apply it to any one factor.
 MASKED: Primitive = Primitive(
     "masked",
-    lambda value, number, least: value if number >= least else 0.0,
-    cpp=Syntax("{1:6} >= {2:6} ? {0:2} : {T}(0)", 1),
-    vector=Syntax("{1:6} >= {2:6} ? {0:2} : Vec{{}}", 1),
+    lambda value, number, least: value * (number >= least),
+    cpp=Syntax("({0:9} * {T}({1:6} >= {2:6}))"),
+    vector=Syntax("({0:9} * ({1:6} >= {2:6} ? simd::splat(real(1)) : Vec{{}}))"),
     derivative=lambda e, g: (e.with_args((g, *e.args[1:])), None, None),
 )
 SINGLE = Primitive(  # a probability as a float32, so that all precisions compare it alike

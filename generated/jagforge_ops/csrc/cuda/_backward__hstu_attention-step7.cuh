@@ -102,10 +102,11 @@ struct op__backward__hstu_attention_7_tiles_step1 {
           auto weights_ = tiles::Pairs<real>{};
           auto weights2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights_[k] = (drawn_ >> k & 1) ? uniform_ * dots_[k] * Format::sigmoid(uniform_ * dots_[k]) : real(0.0);
             const real dots_mul_ = uniform_ * dots_[k];
             const real dots_silu_ = dots_mul_ * Format::sigmoid(dots_mul_);
-            weights2_[k] = ((drawn_ >> k & 1) ? dots2_[k] : real(0.0)) * (Format::sigmoid(dots_mul_) + dots_silu_ * (real(1.0) - Format::sigmoid(dots_mul_)));
+            const real value_if_ = (drawn_ >> k & 1) ? real(1.0) : real(0.0);
+            weights_[k] = dots_silu_ * value_if_;
+            weights2_[k] = dots2_[k] * value_if_ * (Format::sigmoid(dots_mul_) + dots_silu_ * (real(1.0) - Format::sigmoid(dots_mul_)));
           });
           totals_.template add<false, false>(weights_, live, tile.template rows<false>(4, block, 0, E_if2_).from_column(columns.first));
           totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(3, block, 0, D_if_).from_column(columns.first));
@@ -255,7 +256,7 @@ struct op__backward__hstu_attention_7_tiles_step2 {
             auto weights_ = tiles::Pairs<real>{};
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
               const real dots2_mul_ = uniform_ * dots2_[k];
-              weights_[k] = ((drawn_ >> k & 1) ? dots_[k] : real(0.0)) * (Format::sigmoid(dots2_mul_) + dots2_mul_ * Format::sigmoid(dots2_mul_) * (real(1.0) - Format::sigmoid(dots2_mul_)));
+              weights_[k] = dots_[k] * ((drawn_ >> k & 1) ? real(1.0) : real(0.0)) * (Format::sigmoid(dots2_mul_) + dots2_mul_ * Format::sigmoid(dots2_mul_) * (real(1.0) - Format::sigmoid(dots2_mul_)));
             });
             totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, D_if_).from_column(columns.first));
           });

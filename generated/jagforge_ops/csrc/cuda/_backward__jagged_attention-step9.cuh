@@ -151,7 +151,7 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           }
           auto weights_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights_[k] = -(((drawn_ >> k & 1) ? dots_[k] * uniform3_ : real(0.0)) * numbers_.in_pair(k) * (Format::exp(sums_[k] - numbers2_.in_pair(k)) * numbers_.in_pair(k)));
+            weights_[k] = -(dots_[k] * uniform3_ * ((drawn_ >> k & 1) ? real(1.0) : real(0.0)) * numbers_.in_pair(k) * (Format::exp(sums_[k] - numbers2_.in_pair(k)) * numbers_.in_pair(k)));
           });
           if (wants_k_or_) totals_.take(weights_, live);
         });
@@ -224,7 +224,7 @@ struct op__backward__jagged_attention_9_tiles_step1 {
           }
           auto weights2_ = tiles::Pairs<real>{};
           tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-            weights2_[k] = (((drawn2_ >> k & 1) ? dots3_[k] * uniform4_ : real(0.0)) * numbers_.in_pair(k) + sum2_.in_pair(k)) * Format::exp(sums2_[k] - numbers2_.in_pair(k));
+            weights2_[k] = (dots3_[k] * uniform4_ * ((drawn2_ >> k & 1) ? real(1.0) : real(0.0)) * numbers_.in_pair(k) + sum2_.in_pair(k)) * Format::exp(sums2_[k] - numbers2_.in_pair(k));
           });
           const auto square3_ = tile.square(13, block.first);
           if (wants_bias_and_) square3_.put(weights2_);
@@ -436,9 +436,10 @@ struct op__backward__jagged_attention_9_tiles_step2 {
             auto weights_ = tiles::Pairs<real>{};
             auto weights2_ = tiles::Pairs<real>{};
             tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-              weights_[k] = ((drawn_ >> k & 1) ? Format::exp(sums_[k] - of_keys3_.in_pair(k)) : real(0.0)) * of_keys_.in_pair(k);
               const real sums_intrinsic_ = Format::exp(sums_[k] - of_keys3_.in_pair(k));
-              weights2_[k] = (((drawn_ >> k & 1) ? dots2_[k] * uniform3_ : real(0.0)) * of_keys_.in_pair(k) + of_keys2_.in_pair(k)) * sums_intrinsic_;
+              const real value_if_ = (drawn_ >> k & 1) ? real(1.0) : real(0.0);
+              weights_[k] = sums_intrinsic_ * value_if_ * of_keys_.in_pair(k);
+              weights2_[k] = (dots2_[k] * uniform3_ * value_if_ * of_keys_.in_pair(k) + of_keys2_.in_pair(k)) * sums_intrinsic_;
             });
             totals_.template add<false, false>(weights_, live, tile.template rows<false>(5, block, 0, E_if2_).from_column(columns.first));
             totals2_.template add<false, false>(weights2_, live, tile.template rows<false>(6, block, 0, D_if_).from_column(columns.first));

@@ -84,7 +84,8 @@ struct op_hstu_attention_5_tiles_step1 {
         auto dots_ = Format::template dots<false, false>(rows_, tile.template rows<false>(2, block, 0, D_), int(D_), live);
         auto weights_ = tiles::Pairs<real>{};
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          weights_[k] = (drawn_ >> k & 1) ? uniform_ * dots_[k] * Format::sigmoid(uniform_ * dots_[k]) : real(0.0);
+          const real dots_mul_ = uniform_ * dots_[k];
+          weights_[k] = dots_mul_ * Format::sigmoid(dots_mul_) * ((drawn_ >> k & 1) ? real(1.0) : real(0.0));
         });
         totals_.template add<false, false>(weights_, live, tile.template rows<false>(3, block, columns.first, columns.count(E_)));
       });

@@ -121,8 +121,8 @@ struct op_jagged_attention_7_tiles_step1 {
         auto weights_ = tiles::Pairs<real>{};
         auto weights2_ = tiles::Pairs<real>{};
         tiles::for_pairs<real>([&](int k) JF_LAMBDA {
-          weights_[k] = (drawn_ >> k & 1) ? Format::exp(sums_[k] - totals_.in_pair(k)) : real(0.0);
           const real sums_intrinsic_ = Format::exp(sums_[k] - totals_.in_pair(k));
+          weights_[k] = sums_intrinsic_ * ((drawn_ >> k & 1) ? real(1.0) : real(0.0));
           weights2_[k] = sums_intrinsic_;
         });
         totals3_.take(weights2_, live);

@@ -149,8 +149,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                   const auto dots3_sigmoid_ = simd::sigmoid(dots3_mul_);
                   const auto dots3_silu_ = dots3_mul_ * dots3_sigmoid_;
                   const auto key_if_ = dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, h_, lanes.at, j_), 12806500647122472121UL) : simd::splat(real(0.0));
-                  const auto weight_ = key_if_ >= simd::splat(dropout_p_single_) ? dots3_silu_ : Vec{};
-                  const auto weight2_ = (key_if_ >= simd::splat(dropout_p_single_) ? simd::load(dots4_.row(j_), lanes) : Vec{}) * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_));
+                  const auto weight_ = (dots3_silu_ * (key_if_ >= simd::splat(dropout_p_single_) ? simd::splat(real(1)) : Vec{}));
+                  const auto weight2_ = (simd::load(dots4_.row(j_), lanes) * (key_if_ >= simd::splat(dropout_p_single_) ? simd::splat(real(1)) : Vec{})) * (dots3_sigmoid_ + dots3_silu_ * (real(1.0) - dots3_sigmoid_));
                   simd::store(dots4_.row(j_), lanes, weight_);
                   simd::store(dots3_.row(j_), lanes, weight2_);
                 });

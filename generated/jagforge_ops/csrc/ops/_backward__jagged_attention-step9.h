@@ -237,7 +237,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
               block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
                 const real numbers_element_ = numbers_[i_];
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                  const auto weight2_ = -(((dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? simd::load(dots4_.row(i_), lanes) * real(attend_kept_scale_) : Vec{}) * numbers_element_ * (simd::load(vectors2_.row(i_), lanes) * numbers_element_));
+                  const auto weight2_ = -(((simd::load(dots4_.row(i_), lanes) * real(attend_kept_scale_)) * ((dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? simd::splat(real(1)) : Vec{})) * numbers_element_ * (simd::load(vectors2_.row(i_), lanes) * numbers_element_));
                   simd::store(weights_.row(i_), lanes, weight2_);
                 });
               });
@@ -258,7 +258,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 const real numbers_element2_ = numbers_[i_];
                 const real sum2_element_ = real(sum2_[i_]);
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
-                  const auto weight3_ = (((dropout_p_ne2_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping2_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single2_) ? simd::load(dots5_.row(i_), lanes) * real(attend_kept_scale_) : Vec{}) * numbers_element2_ + sum2_element_) * simd::load(vectors4_.row(i_), lanes);
+                  const auto weight3_ = (((simd::load(dots5_.row(i_), lanes) * real(attend_kept_scale_)) * ((dropout_p_ne2_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping2_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single2_) ? simd::splat(real(1)) : Vec{})) * numbers_element2_ + sum2_element_) * simd::load(vectors4_.row(i_), lanes);
                   simd::store(vectors3_.row(i_), lanes, weight3_);
                 });
               });
@@ -282,8 +282,8 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
                   const auto vectors5_element_ = simd::load(vectors5_.row(i_), lanes);
                   const auto key_if_ = dropout_p_ne3_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping3_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0));
-                  const auto weight4_ = (key_if_ >= simd::splat(dropout_p_single3_) ? vectors5_element_ : Vec{}) * numbers_element3_;
-                  const auto weight5_ = ((key_if_ >= simd::splat(dropout_p_single3_) ? simd::load(dots6_.row(i_), lanes) * real(attend_kept_scale_) : Vec{}) * numbers_element3_ + sum2_element2_) * vectors5_element_;
+                  const auto weight4_ = (vectors5_element_ * (key_if_ >= simd::splat(dropout_p_single3_) ? simd::splat(real(1)) : Vec{})) * numbers_element3_;
+                  const auto weight5_ = (((simd::load(dots6_.row(i_), lanes) * real(attend_kept_scale_)) * (key_if_ >= simd::splat(dropout_p_single3_) ? simd::splat(real(1)) : Vec{})) * numbers_element3_ + sum2_element2_) * vectors5_element_;
                   simd::store(weights2_.row(i_), lanes, weight4_);
                   simd::store(weights3_.row(i_), lanes, weight5_);
                 });

@@ -122,7 +122,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
             block.for_spans(simd::kLanes, [&](i64 i_, i64 from, i64 to) JF_LAMBDA {
               simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
                 const auto dots2_mul_ = real(alpha_) * simd::load(dots2_.row(i_), lanes);
-                const auto weight_ = (dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, h_, i_, lanes.at), 8330990588665765549UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? dots2_mul_ * simd::sigmoid(dots2_mul_) : Vec{};
+                const auto weight_ = ((dots2_mul_ * simd::sigmoid(dots2_mul_)) * ((dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, h_, i_, lanes.at), 8330990588665765549UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? simd::splat(real(1)) : Vec{}));
                 simd::store(dots2_.row(i_), lanes, weight_);
               });
             });

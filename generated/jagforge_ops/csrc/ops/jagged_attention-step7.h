@@ -189,7 +189,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
                 const real max_element_ = real(max_[i_]);
                 simd::for_vectors(from, to, [&](auto lanes) JF_LAMBDA {
                   const auto D_exp_ = simd::exp(D_if2_ * simd::load(dots3_.row(i_), lanes) + (bias_.present ? simd::load(scalars5_.row(i_), lanes) : simd::splat(real(0.0))) - max_element_);
-                  const auto weight2_ = (dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? D_exp_ : Vec{};
+                  const auto weight2_ = (D_exp_ * ((dropout_p_ne_ ? simd::uniform(key_.present ? key_[0] : 0, jf::counter_of(key_.present ? key_[0] : 0, 0, g_wrapping_, i_, lanes.at), 5265658045190430129UL) : simd::splat(real(0.0))) >= simd::splat(dropout_p_single_) ? simd::splat(real(1)) : Vec{}));
                   const auto weight3_ = D_exp_;
                   simd::store(weights2_.row(i_), lanes, weight2_);
                   simd::store(weights3_.row(i_), lanes, weight3_);

@@ -12,13 +12,12 @@ from functools import cache
 from itertools import permutations
 
 from ....ir import primitives as p
-from ....ir.analysis import select
 from ....ir.draws import MASKED, UNIFORM
 from ....ir.expr import Expr, Kind
 from ....products import values as v
 from ....products.plan import Plan, in_a_block
 from ....products.softmax import Sweep
-from ....products.terms import ZERO, real
+from ....products.terms import ONE, ZERO, real
 from ... import tree
 from ...lower import Out
 from ...statements import (
@@ -155,7 +154,7 @@ class Block:
                 return self._of_node(expr)
             if _is_dropout(expr):
                 kept = intrinsic("({0} >> {1} & 1)", self._kept(*expr.args[1:]), K, kind=Kind.BOOL)
-                return select(kept, visit(expr.args[0]), ZERO)
+                return p.mul(visit(expr.args[0]), p.choice(kept, ONE, ZERO))
             if expr.op is UNIFORM:
                 self._pairs[expr] = self._of_each("template numbers<real>", expr)
                 return number_at(self._pairs[expr], K)

@@ -16,7 +16,7 @@ Integers integers(const char* data, i64 rows, DType dtype) {
   return Tensor{const_cast<char*>(data), nullptr, rows, 1, 1, -1, 1, dtype, true};
 }
 
-typedef int32_t Eight __attribute__((vector_size(32), aligned(4), may_alias));
+typedef int32_t Eight __attribute__((vector_size(32)));
 
 template <int... kLanes>
 JF_INLINE void shuffle(Eight& result, const Eight& a, const Eight& b) {
@@ -43,12 +43,14 @@ JF_INLINE Column narrowed(Target, const i64* from, int size, int32_t* __restrict
     Eight lows = Eight{} + low, highs = Eight{} + high, losses = {}, own, upper;
     for (; first + 8 <= size; first += 8) {
       prefetch(first);
-      const Eight* const pair = reinterpret_cast<const Eight*>(from + first);
+      Eight pair[2];  // a reference into memory would have to be aligned
+      memcpy(pair, from + first, sizeof(Eight)), memcpy(pair + 1, from + first + 4, sizeof(Eight));
       shuffle<0, 2, 8, 10, 4, 6, 12, 14>(own, pair[0], pair[1]);
       shuffle<1, 3, 9, 11, 5, 7, 13, 15>(upper, pair[0], pair[1]);
       losses |= upper ^ (own >> 31);
       lows = own < lows ? own : lows, highs = own > highs ? own : highs;
-      shuffle<0, 1, 4, 5, 2, 3, 6, 7>(*reinterpret_cast<Eight*>(to + first), own, own);
+      shuffle<0, 1, 4, 5, 2, 3, 6, 7>(own, own, own);
+      memcpy(to + first, &own, sizeof(own));
     }
     for (int k = 0; k < 8; ++k) {
       lost |= losses[k], low = jf::min(low, lows[k]), high = jf::max(high, highs[k]);

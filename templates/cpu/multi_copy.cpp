@@ -376,7 +376,7 @@ JF_INLINE void copy_in_blocks(const Move& move, const EqualRuns& runs) {
 // The same for runs that repeat one word. The blocks in between cross no line.
 template <int kBlock, class Word>
 JF_INLINE void fill_in_blocks(const Move& move, const EqualRuns& runs) {
-  typedef Word Block __attribute__((vector_size(kBlock), aligned(1), may_alias));
+  typedef Word Block __attribute__((vector_size(kBlock)));
   const i64 last = runs.bytes - kBlock;
   if constexpr (kBlock > sizeof(Word)) {
     if (last < 0) return fill_in_blocks<kBlock / 2, Word>(move, runs);
@@ -384,7 +384,7 @@ JF_INLINE void fill_in_blocks(const Move& move, const EqualRuns& runs) {
   for_equal_runs(move, runs, [=](char* to, const char* from) {
     Word word;
     memcpy(&word, from, sizeof(word));
-    const auto put = [block = Block{} + word](char* at) { *reinterpret_cast<Block*>(at) = block; };
+    const auto put = [block = Block{} + word](char* at) { memcpy(at, &block, kBlock); };
     put(to);
     char* next = to + kBlock - uintptr_t(to) % kBlock / sizeof(Word) * sizeof(Word);
     for (i64 left = last / (2 * kBlock); left > 0; --left, next += 2 * kBlock) {

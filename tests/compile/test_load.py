@@ -10,6 +10,7 @@ import jagforge
 import jagforge_ops
 from devtools import SOURCE
 from jagforge.testing.samples import sample
+from jagforge.testing.updates import with_copies
 from support import SPEC, assert_same, op_file, t
 
 
@@ -34,7 +35,13 @@ def test_a_loaded_function_goes_to_a_spawned_worker(write):
 @pytest.mark.parametrize("name", [op.name for op in SPEC.ops.values() if op.public])
 def test_a_typed_function_can_be_scripted(name):
     function, call = getattr(jagforge_ops, name), sample(SPEC.ops[name], 1)[0]
-    assert_same(torch.jit.script(function)(**call), function(**call))
+    call.pop("key_", None)  # which the function draws
+    found = []
+    for each in (torch.jit.script(function), function):
+        torch.manual_seed(0)
+        own = with_copies(SPEC.ops[name], call)
+        found.append([each(**own), *(own[arg.name] for arg in SPEC.ops[name].mutables)])
+    assert_same(*found)
 
 
 def test_an_edited_file_runs_the_new_code_or_says_why_not(write, monkeypatch):

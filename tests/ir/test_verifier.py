@@ -21,7 +21,7 @@ from jagforge.ir.analysis import arms, root_name, variables
 from jagforge.ir.common_steps import ROOM_CHECK
 from jagforge.ir.expr import Kind, rewriter, walk, walk_with_facts
 from jagforge.ir.graph import Bind, Check, reads
-from jagforge.ir.sinks import Clear, MoveRuns, Scan
+from jagforge.ir.sinks import Clear, Distinct, MoveRuns, Scan
 from jagforge.ir.traverse import exprs_in, mapped
 from jagforge.ir.verifier import Invalid, verify
 from jagforge.passes import lowered, stages
@@ -202,7 +202,8 @@ def guards_of_sizes(op):
         for guard in guards_in(check):
             test = guard.args[1].plain
             size = test.args[0] if test.op is p.EQ else p.ZERO
-            is_named = size.op is p.SIZE and "dimension_" not in size.names  # not under `...`
+            is_spread = bool(size.names & {"dimension_", "entry_"})  # under `...` or `sizes...`
+            is_named = size.op is p.SIZE and not is_spread
             is_size = is_named or size.op in (p.NUMEL, p.COUNT)
             if is_size and uses[size] == 1 and root_name(size) in used:
                 yield check, guard
@@ -214,6 +215,8 @@ def guards_of_contents(op):
     for step in op.steps:
         if isinstance(step.sink, Scan) or step.sink.defines in packed:
             guards = guards_in(step.functions["check_total"])
+        elif isinstance(step.sink, Distinct):  # a tuned kernel, which makes what it proves
+            continue
         elif step.proves or step.title.endswith((ROOM_CHECK, "its order")):
             guards = guards_in(step.functions["compute"])
         else:

@@ -24,6 +24,7 @@ from jagforge.reference import interpret
 from jagforge.reference.gradients import gradients
 from jagforge.selection import only
 from jagforge.testing.compare import tensors_in
+from jagforge.testing.draws import probabilities
 from jagforge.testing.samples import sample
 from jagforge.testing.trials import common_dtypes
 from support import SPEC, OnDevice, assert_same, t
@@ -173,8 +174,9 @@ def test_any_op_can_be_called(wrappers, op):
     *_, (_, wrapper) = passes = [*stages(wrappers.ops[f"w{op.name}"])]
     for _, graph in passes:
         verify(graph)
+    undrawn = dict.fromkeys(probabilities(op), 0.0)  # a call draws numbers of its own
     for seed in range(3):
-        call, expected = sample(op, seed, fixed=common_dtypes(op), busy=seed > 0)
+        call, expected = sample(op, seed, fixed=common_dtypes(op) | undrawn, busy=seed > 0)
         assert_same(interpret(wrapper, call), expected)
     if wrapper.gradients:
         upstream = dict(zip((result.name for result in op.results), expected, strict=True))

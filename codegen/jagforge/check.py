@@ -41,6 +41,6 @@ def _warn_of_scratch(op: Op, report: Report) -> None:
 
 
 def _warn_of_tracing(op: Op, report: Report) -> None:
-    if op.mutables and op.public and any(own != "Tensor" for own in op.result_types):
+    if op.public and op.has_untraceable_update:
         text = "torch.compile cannot trace an op with a mutable argument and such results"
         report.warn(op.location, text, "return only single tensors that are always there")

@@ -13,7 +13,7 @@ from ..kernel.functions import lower_check
 from ..kernel.names import names_of
 from .autograd import MISSING_KEY, draws_own_key
 from .cpp import indented
-from .python import PythonPrinter, argument_under, binds_for
+from .python import PythonPrinter, binds_for
 
 
 class FakeFunction:
@@ -125,7 +125,7 @@ class FakeFunction:
 
     def _made(self, tensor: Tensor) -> str:
         if tensor.overwrites:
-            return argument_under(tensor).name
+            return tensor.original.name
         py, sizes, like = self._symbolic, [*map(self._size, tensor.extents)], tensor.like
         wide = tensor.wide
         while like and like.role is Role.TEMPORARY:  # which a fake function does not make

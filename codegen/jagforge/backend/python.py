@@ -9,7 +9,7 @@ from ..ir import primitives as p
 from ..ir.expr import INTEGERS, Expr, Kind
 from ..ir.graph import KEY, Argument, Bind, Op, Result
 from ..ir.syntax import Printed, Printer, atom
-from ..ir.tensor import Role, Tensor
+from ..ir.tensor import Role
 from ..kernel.statements import Assign, Define, Fail, If, Loop, Statement
 from .cpp import indented
 
@@ -37,11 +37,6 @@ def docstring(text: str) -> str:
 
 def parameters(op: Op) -> str:
     return ", ".join(a.name if a.default is None else f"{a.name}={a.default}" for a in op.args)
-
-
-def argument_under(tensor: Tensor) -> Tensor:
-    """The mutable argument that it is a new value of, or else itself."""
-    return argument_under(tensor.overwrites) if tensor.overwrites else tensor
 
 
 def _about_sizes(condition: Expr) -> bool:
@@ -120,7 +115,7 @@ class PythonPrinter(Printer):
     def _fitted(self, ref: Expr) -> str:
         """Of parts, the whole has the dtype. A fake function makes no temporary, and one of
         integers is int64."""
-        tensor = argument_under(self.op.tensors[ref.stripped.name])
+        tensor = self.op.tensors[ref.stripped.name].original
         return "None" if tensor.role is Role.TEMPORARY else tensor.name
 
     def bind(self, bind: Bind) -> str:

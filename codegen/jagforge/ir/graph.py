@@ -249,6 +249,11 @@ class Op:
         return [arg for arg in self.args if arg.mutable]
 
     @property
+    def has_untraceable_update(self) -> bool:
+        """Torch cannot trace one beside a list of results, or a result that may be absent."""
+        return bool(self.mutables) and any(own != "Tensor" for own in self.result_types)
+
+    @property
     def outcomes(self) -> list[str]:
         """What a call leaves behind: its results, and then its mutable arguments."""
         return [own.name for part in (self.results, self.mutables) for own in part]

@@ -61,6 +61,11 @@ class Tensor:
     is_shown: bool = True  # a message may name its elements, as its name means something to users
 
     @property
+    def original(self) -> Tensor:
+        """The mutable argument that it is a new value of, or else itself."""
+        return self.overwrites.original if self.overwrites else self
+
+    @property
     def label(self) -> str:
         return f"{self.item_of.name}[0]" if self.item_of else self.name
 

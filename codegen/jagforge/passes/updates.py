@@ -26,7 +26,6 @@ from ..ir.expr import Expr, walk
 from ..ir.graph import Bind, Op, Statement, Total, reads
 from ..ir.sinks import Distinct, MoveRuns, Require, Store, Stores, UserSink, stores_of, when_any
 from ..ir.step import Step
-from ..ir.tensor import Tensor
 from ..ir.traverse import exprs_in
 from ..products.terms import products_in
 from .grouping import row_of
@@ -36,10 +35,6 @@ from .temporaries import kept_at
 
 def updates_in(statement: Statement) -> list[Store]:
     return [store for store in stores_of(statement) if store.target.overwrites]
-
-
-def _argument(tensor: Tensor) -> Tensor:
-    return _argument(tensor.overwrites) if tensor.overwrites else tensor
 
 
 def check_places(op: Op) -> Op:
@@ -69,7 +64,7 @@ def _with_checked_places(builder: Builder, step: Step) -> list[Step]:
         what = "row" if store.place.column else "element"
         words = (f"two iterations update {what} ", p.sub(place, 1))
         holds = p.either(p.test(p.EQ, place, p.ZERO), is_single)
-        check = ar.check(holds, *words, f" of {_argument(store.target).name}")
+        check = ar.check(holds, *words, f" of {store.target.original.name}")
         own.add("no place comes twice", check_each("", step.location, (entry,), own.when, check))
     return [step]
 
@@ -101,9 +96,7 @@ def _separated(builder: Builder, step: Step) -> Iterator[Step]:
         yield step
         return
     places = {s.target.overwrites.name: s.place.plain for s in updates if s.target.overwrites}
-    if any(not var.stop.reads.isdisjoint(places) for var in updates[0].levels) or any(
-        not var.start.reads.isdisjoint(places) for var in updates[0].levels
-    ):
+    if any(not end.reads.isdisjoint(places) for var in updates[0].levels for end in var.args):
         hint = "copy it to a temporary in a step before, and loop over that"
         raise Mistake(step.location, "the range of a loop reads a tensor that it updates", hint)
 

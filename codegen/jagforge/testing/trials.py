@@ -225,8 +225,7 @@ def reference(kernels: Kernels, spec: Spec, op: Op, seed: int, scale: int) -> No
 def opcheck(kernels: Kernels, op: Op, seed: int) -> None:
     """opcheck itself cannot compare some dtypes, so the data is float32 or integer."""
     arguments = moved(sample(op, seed, 6, common_dtypes(op))[0], kernels.device)
-    # Torch cannot trace an update in an op that returns a list, or a result that may be absent.
-    _opcheck(kernels, op, arguments, traced=not op.mutables or set(op.result_types) <= {"Tensor"})
+    _opcheck(kernels, op, arguments, traced=not op.has_untraceable_update)
     if op.gradients and (call := next(differentiable_calls(op, seed, 5), None)):
         arguments, refused = moved(call, kernels.device), {name for name, _ in left_out(op)}
         for leaf in tensors_in([arguments[name] for name in trained(op) if name not in refused]):

@@ -41,10 +41,7 @@ def touched(op: Op, arguments: Arguments, name: str) -> Tensor:
 
     def marking(op: Op, run: StepRun) -> None:
         for store in stores_of(run.step):
-            tensor = store.target
-            while tensor.overwrites:
-                tensor = tensor.overwrites
-            if tensor.name == name:
+            if store.target.original.name == name:
                 levels = (*store.levels, *filter(None, [store.place.column]))
                 stored = (_ for _ in run.iterations(levels) if run.value(store.condition))
                 marks[[run.value(store.place) for _ in stored]] = True

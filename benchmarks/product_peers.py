@@ -171,13 +171,15 @@ def causal_softmax(
     causal: bool,
     *,
     block: int = 1 << 30,
+    dropout_p: float = 0.0,
 ) -> Tensor:
     assert causal
     parts, scale = [], q.size(2) ** -0.5
     for bag in _queries_and_keys(q, k, v, offsets, key_offsets):
         for queries, keys, values in _causal_blocks(*bag, block):
             mask = _future(queries.size(1), keys.size(1), q.dtype)
-            parts.append(torch.baddbmm(mask, queries, keys.mT, alpha=scale).softmax(2).bmm(values))
+            weights = torch.baddbmm(mask, queries, keys.mT, alpha=scale).softmax(2)
+            parts.append((F.dropout(weights, dropout_p) if dropout_p else weights).bmm(values))
     return _joined(parts)
 
 

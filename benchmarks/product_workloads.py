@@ -83,6 +83,11 @@ def _with_dropout(batch: Batch) -> tuple[Any, ...]:
     return *_causal(batch), None, None, None, 0.1, torch.tensor([2026])
 
 
+def _dropping(peer: Function, *given: Any) -> Any:
+    """Calls it with those of `_with_dropout`'s arguments that it takes."""
+    return peer(*given[:6], dropout_p=given[9])
+
+
 def _against_a_cache(queries: int, batch: Batch) -> tuple[Any, ...]:
     _, k, v, key_offsets = _sequences(batch)
     q = batch.rows(batch.bags * queries, batch.heads)
@@ -128,7 +133,7 @@ GROUPED = replace(SOFTMAX, peers=_SDPA)
 DROPOUT = Product(
     "jagged_attention",
     _with_dropout,
-    {"SDPA for each bag": lambda *given: peers.causal_sdpa(*given[:6], dropout_p=given[9])},
+    {who: partial(_dropping, peer) for who, peer in SOFTMAX.peers.items()},
     judge=eager("jagged_attention", "ops/products.py"),
 )
 HSTU = Product("hstu_attention", _with_window, {"blocks": peers.hstu_blocks})

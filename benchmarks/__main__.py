@@ -17,6 +17,7 @@ from jagforge.timing import warm_allocator
 from . import (
     budgets,
     cpu,
+    embeddings,
     input_path,
     move_workloads,
     product_workloads,
@@ -43,6 +44,8 @@ TABLES = {
     "state": "dropout and recurrences, forward and train",
     "state-shapes": "those at other widths and skews, in bfloat16, and at ten times the size",
     "updates": "updates in place, with hot rows and a table of 100 million",
+    "tables": "embedding tables: the forward, and a step of some optimizers",
+    "table-shapes": "those with mixed widths, in float16, and at ten times the size",
     "moves": "the ops that sort, join, regroup and select, forward and train",
     "memory": "the peak memory of a train step of the ops that compute on rows",
     "budgets": "generating, compiling and importing",
@@ -59,7 +62,9 @@ TABLES = {
 RESERVE = 3 << 30
 OF_MEMORY = ("scratch", "memory")
 
-Named = TypeVar("Named", Workload, RowWorkload, ProductWorkload, Goal, updates.Update)
+Named = TypeVar(
+    "Named", Workload, RowWorkload, ProductWorkload, Goal, updates.Update, embeddings.Tables
+)
 
 
 def _table(name: str, options: argparse.Namespace) -> str:
@@ -84,6 +89,9 @@ def _table(name: str, options: argparse.Namespace) -> str:
             return products.product_table(only(listed), both, seconds / 4, memory=False)
         case "updates":
             return updates.update_table(only(updates.UPDATES), both, seconds / 4)
+        case "tables" | "table-shapes":
+            sets = embeddings.TABLES if name == "tables" else embeddings.SHAPES
+            return embeddings.embedding_table(only(sets), both, seconds / 2)
         case "moves":
             return rows.speed_table(only(move_workloads.MOVES), both, seconds / 12)
         case "memory":
@@ -123,7 +131,7 @@ def main() -> None:
     parser.add_argument(
         "--threads",
         type=int,
-        help="default: 2; for rows, moves, products, state, their shapes and updates, 1 and 2",
+        help="default: 2; for rows, moves, products, state, tables, their shapes and updates, 1 and 2",
     )
     parser.add_argument("--cold", action="store_true", help="leave glibc's allocator as it is")
     parser.add_argument(

@@ -6,5 +6,6 @@ ROOT = Path(__file__).resolve().parents[1]
 SOURCE = ROOT / "ops.yaml"
 GENERATED = ROOT / "generated"
 PACKAGE = GENERATED / "jagforge_ops"
+TABLES = ROOT / "tables" / "jagforge_tables"
 OPS_PAGE = ROOT / "docs" / "ops.md"
-IMPORT_ROOTS = [str(ROOT), str(ROOT / "codegen"), str(GENERATED)]
+IMPORT_ROOTS = [str(ROOT), str(ROOT / "codegen"), str(GENERATED), str(TABLES.parent)]

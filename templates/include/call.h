@@ -114,6 +114,12 @@ class Call {
     return list_of<i64>(count, make);
   }
 
+  // For each size, the sum of those before it.
+  Ints starts_of(const Ints& sizes) {
+    i64 sum = 0;
+    return list_of_ints(sizes.size, [&](i64 at) { return (sum += sizes[at]) - sizes[at]; });
+  }
+
   template <class Make>
   TensorList list_of_tensors(i64 count, Make make) {
     return list_of<Tensor>(count, make);

@@ -36,4 +36,20 @@ JF_INLINE T uniform(u64 key, Integers... integers) {
   return T(int32_t(word >> (32 - kDrawnBits))) * T(1.0 / (1 << kDrawnBits));
 }
 
+// Of a 16-bit float with so many bits of fraction: the gap above 1, and the power of two below which
+// the gaps get no smaller.
+JF_INLINE float unit_gap(i64 bits) { return bits == 10 ? 0x1p-10f : 0x1p-7f; }
+JF_INLINE float least_binade(i64 bits) { return bits == 10 ? 0x1p-14f : 0x1p-119f; }
+
+// One of the two such floats around `value`: the upper one if `number` is below its share.
+template <class T>
+JF_INLINE T round_randomly(T value, T number, i64 bits) {
+  using Word = std::conditional_t<sizeof(T) == 4, uint32_t, u64>;
+  const T binade = bit_cast<T>(Word(bit_cast<Word>(value) & bit_cast<Word>(T(__builtin_inff()))));
+  const T least = least_binade(bits), most = 0x1p127f;  // so an infinity stays one
+  const T gap = (binade < least ? least : binade < most ? binade : most) * T(unit_gap(bits));
+  const T steps = value / gap, below = ::floor(steps);
+  return (below + T(number < steps - below)) * gap;
+}
+
 }  // namespace jf

@@ -59,6 +59,11 @@ JF_INLINE constexpr DType dtype_of() {
 // The dtype in which rows of this one are computed.
 inline DType wide(DType dtype) { return dtype == DType::Float64 ? dtype : DType::Float32; }
 
+inline i64 fraction_bits(DType dtype) {
+  if (dtype == DType::Float16) return 10;
+  return dtype == DType::Bfloat16 ? 7 : dtype == DType::Float32 ? 23 : 52;
+}
+
 // The real type whose values a summable dtype holds, one or (if complex) two to an element.
 inline DType real_part(DType dtype) {
   if (dtype == DType::Complex32) return DType::Float16;
@@ -102,6 +107,13 @@ JF_INLINE i64 largest(const Ints& values) {
   i64 most = 0;
   for (i64 index = 0; index < values.size; ++index) most = max(most, values[index]);
   return most;
+}
+
+// A number that has each power of two as a factor that all of the values have.
+inline i64 bits_of_any(const Ints& values) {
+  i64 bits = 0;
+  for (i64 index = 0; index < values.size; ++index) bits |= values[index];
+  return bits;
 }
 
 // `rows` rows of `width` elements, `stride` elements apart. Only a part of a larger tensor can have

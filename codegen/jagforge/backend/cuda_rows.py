@@ -8,6 +8,7 @@ from functools import reduce
 
 from ..dtypes import BY_NAME
 from ..ir import primitives as p
+from ..ir import slices
 from ..ir.analysis import extent_of
 from ..ir.expr import Expr, Kind, walk
 from ..ir.graph import Op
@@ -162,6 +163,7 @@ class Host:
             self.cpp.names.admit((extent_of(kernel.root.args[1]) or p.ZERO).reads)
         loops = (e.args[1] for e in walk(kernel.root) if e.op in (p.REDUCE, tree.EACH))
         self._columns = list(dict.fromkeys(var for var in loops if var.op is p.COLUMN))
+        self._slices = [e for e in walk(kernel.root) if e.op is slices.SLICE]
 
     def lists(self, tensors: Iterable[Tensor]) -> str:
         names = ((self.cpp(t.ref), t.ref.kind is Kind.TENSORS) for t in tensors)
@@ -170,7 +172,7 @@ class Host:
     def choice(self, in_float: bool, in_double: bool) -> tuple[str, list[str]]:
         """What tells a call's fit, and the formats to compile."""
         own, wide = self.lists(self.tensors.own), self.lists(self.tensors.wide)
-        fit = f"teams::fit_of({own}, {wide}, {self.widths()})"
+        fit = f"teams::fit_of({own}, {wide}, {self.alignments()})"
         formats = self.formats() if in_float else []
         if in_double:
             fit = f"in_double ? teams::Fit::Doubles : {fit}" if in_float else "teams::Fit::Doubles"
@@ -181,7 +183,7 @@ class Host:
         own, rows = self.tensors.own, [*self.tensors.own, *self.tensors.wide]
         # Only single tensors, each reached by its name, are sure to fit a tuned format.
         is_plain = all(e.args[0].stripped.op is p.NAME for e in self.tensors.along_rows)
-        tuned = bool(rows) and is_plain and all(map(has_host_range, self._columns))
+        tuned = bool(rows) and is_plain and all(map(self._bounds_on_host, self._columns))
         is_possible = {
             "Float32": tuned and all(FLOAT32 in t.dtypes for t in rows),
             **{
@@ -197,8 +199,30 @@ class Host:
         widest = f"teams::widest_row({self.lists(with_rows)})"
         if across := [e.args[0] for e in self.tensors.along_rows if p.is_transposed(e.args[1])]:
             widest += f", teams::most_rows({self.lists(self.tensors.named(across))})"
-        widths = (self.cpp(var.stop) if has_host_range(var) else widest for var in self._columns)
+        widths = (self._widest(var) or widest for var in self._columns)
         return f"{{{', '.join(dict.fromkeys(widths))}}}"
+
+    def _bounds_on_host(self, column: Expr) -> bool:
+        is_listed = column.stop.stripped.op is p.ENTRY
+        return has_host_range(column) or (is_listed and bool(self._slices))
+
+    def _widest(self, column: Expr) -> str | None:
+        if has_host_range(column):
+            return self.cpp(column.stop)
+        if not self._bounds_on_host(column):
+            return None
+        return self.cpp(p.measure(p.LARGEST, column.stop.stripped.args[0].stripped))
+
+    def alignments(self) -> str:
+        """The numbers that must be multiples of a vector's length, for all rows to be aligned."""
+        if not self._slices:
+            return self.widths()
+        sizes = (*(var.stop for var in self._columns), *(place.args[0] for place in self._slices))
+        known = dict.fromkeys(multiple for size in sizes for multiple in slices.multiples(size))
+        forms = (
+            f"jf::bits_of_any({self.cpp(e)})" if e.kind is Kind.INTS else self.cpp(e) for e in known
+        )
+        return f"{{{', '.join(forms)}}}"
 
     def iterations(self, nest: Nest) -> str:
         return _product([self.cpp.operand(extent_of(var) or var.stop, 6) for var in nest.outer])

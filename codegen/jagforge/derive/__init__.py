@@ -17,6 +17,7 @@ from dataclasses import dataclass, replace
 
 from ..diagnostics import Mistake
 from ..ir import primitives as p
+from ..ir import slices
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.dependence import per_item, results_reached
 from ..ir.expr import Kind
@@ -25,6 +26,7 @@ from ..ir.graph import MAX_ARGUMENTS, Op, Statement
 from ..ir.sinks import Recurrence
 from ..ir.step import Step
 from ..ir.tensor import Tensor
+from ..ir.traverse import exprs_in
 from ..passes.prove import prove
 from ..passes.segments import share_starts
 from .adjoints import add_adjoint, keeping_destinations
@@ -85,6 +87,9 @@ def derive(op: Op, arguments: Collection[str], *, keep: bool = True) -> Derived:
     adjoints: list[tuple[Step, list[Statement]]] = []
     for step in reversed(op.steps):
         if any(back.shares.get(tensor.name) for tensor in step.outputs):
+            if slices.any_in(*exprs_in(step)):
+                text = "no gradient can be derived through a slice, or a row of a part"
+                raise Mistake(step.location, text, "give each gradient as a call of another op")
             back.step = back.reach.step = step
             builder.program = []
             if isinstance(step.sink, Recurrence):

@@ -19,7 +19,7 @@ from ..ir.expr import Expr, Kind
 from ..ir.graph import KINDS, Argument, Bind, CheckDType, Split
 from ..ir.tensor import Tensor
 from ..nodes import Node, Scalar, Sequence
-from . import declarations, fields, holds
+from . import declarations, fields, holds, slices
 from .declarations import extent
 from .expressions import expression, requirement
 from .fields import NAME, Fields
@@ -140,7 +140,10 @@ class Arguments:
         variant, doc = entry.flag("variant"), entry.text("doc")
         argument = Argument(name, written.text, default, doc, summary, variant, on_host)
         if entry.flag("mutable"):
-            entry.refuse(["parts"], "does not apply to a mutable argument")
+            if self.op.moves_parts:
+                entry.refuse(
+                    ["parts"], "does not apply to a mutable argument of an op that moves rows"
+                )
             argument = replace(argument, mutable=True)
             self.op.mutable.add(name)
         if tensor and tensor.like and "shape" not in entry:
@@ -349,7 +352,12 @@ class Arguments:
         words = (f"{entry.name} has ", actual, f" elements, but its parts [{parts}] have ")
         self._require(entry, ar.compare(p.EQ, actual, layout.size), *words, layout.size)
         tensor = replace(tensor, layout=layout)
-        self.op.program.append(Split(tensor))
+        is_computed_on = entry.argument.mutable or (dims[1:] and "holds" not in entry.fields)
+        if is_computed_on and not self.op.moves_parts:
+            entry.fields.refuse(["holds"], "does not apply to a mutable argument with parts")
+            tensor = slices.joined(self.op, tensor)
+        else:
+            self.op.program.append(Split(tensor))
         self.op.add_tensor(tensor)
 
     def _check_contents(self, entry: _Entry) -> None:

@@ -1,4 +1,4 @@
-"""Reads `uniform` and `dropout`, and gives an op that has them its key."""
+"""Reads `uniform`, `dropout` and `round_randomly`, and gives an op that has them its key."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from .. import dtypes
 from ..ir import access, draws
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
+from ..ir.access import View
 from ..ir.analysis import all_given, is_on_host, passed, untested, with_arms
 from ..ir.expr import INTEGERS, NUMBERS, Expr, Kind, node, walk
 from ..ir.graph import KEY, Argument, Bind, CheckDType, Op
@@ -59,6 +60,29 @@ def dropout(reader: Reader, _: str, what: ast.expr, rate: ast.expr, *integers: a
     return p.mul(masked, p.convert(scale, value.kind))
 
 
+def round_randomly(
+    reader: Reader, _: str, what: ast.expr, model: ast.expr, *integers: ast.expr
+) -> Expr:
+    reader.require_kernel(what, "round_randomly()")
+    op, value = reader.op, ar.as_float(reader.read(what, *NUMBERS))
+    view = View.of(op, reader.read(model, Kind.TENSOR))
+    tensor = view.tensor.original
+    if view.index is not None or tensor.element_kind is not Kind.FLOAT or tensor.optional:
+        raise reader.source.mistake(model, "expected a required tensor of floats")
+    bits = _bound(op, "fraction_bits_", p.measure(draws.FRACTION_BITS, tensor.ref))
+    number = _drawn(reader, value.kind, integers, *filter(None, [value.column]))
+    is_narrow = p.test(p.LT, bits, p.const(draws.FLOAT32_FRACTION_BITS))
+    return p.choice(is_narrow, node(draws.ROUNDED, value.kind, value, number, bits), value)
+
+
+def _bound(op: Draft, stem: str, value: Expr) -> Expr:
+    """A name under which the host has computed the value."""
+    known = (s.name for s in op.program if isinstance(s, Bind) and s.value is value)
+    if (name := next(known, None)) is None:
+        op.program.append(Bind(name := op.unused(stem), value))
+    return p.name(name, value.kind)
+
+
 def _probability(reader: Reader, tree: ast.expr) -> tuple[Expr, Expr]:
     """Its value, which the host checks, and the factor of what is kept."""
     op, text = reader.op, reader.text(tree)
@@ -73,10 +97,7 @@ def _probability(reader: Reader, tree: ast.expr) -> tuple[Expr, Expr]:
     op.passed(ar.check(is_valid, f"the probability {text} must be from 0 to 1"), when=when)
     value = passed(value)
     factor = p.choice(p.both(when, p.test(p.LT, value, one)), p.over(one, p.sub(one, value)), zero)
-    known = (s.name for s in op.program if isinstance(s, Bind) and s.value is factor)
-    if (name := next(known, None)) is None:
-        op.program.append(Bind(name := op.unused("kept_scale_"), factor))
-    return value, p.name(name, Kind.FLOAT)
+    return value, _bound(op, "kept_scale_", factor)
 
 
 def when_drawing(op: Op) -> Expr:

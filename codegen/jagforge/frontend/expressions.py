@@ -48,6 +48,11 @@ def view_of(scope: Scope, node: Node, *, or_list: bool = False) -> View:
     return View.of(scope.op, expression(scope, node, *kinds))
 
 
+def part_of(scope: Scope, node: Node) -> View | None:
+    source = Source(node)
+    return Reader(scope, source, FUNCTIONS).part(source.tree)
+
+
 def requirement(scope: Scope, key: Scalar, message: Node) -> Expr:
     """One entry of a `require`: a condition, and a message with {expressions} in it."""
     text = fields.scalar(message, "a message")

@@ -29,6 +29,10 @@ def _given(reader: Reader, _: str, what: ast.expr) -> Expr:
 
 
 def _len(reader: Reader, text: str, what: ast.expr) -> Expr:
+    if part := reader.part(what):
+        return part.shape[0]
+    if (name := reader.parts_named(what)) and (each := reader.op.parts[name].declared.each):
+        return each.stop
     value = reader.read(what, Kind.TENSOR, Kind.TENSORS, Kind.INTS, Kind.RANGE)
     if value.kind is Kind.RANGE:
         return ranges.length(value.stripped, text)
@@ -249,5 +253,6 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "mean": ranges.mean,
     "uniform": draws.uniform,
     "dropout": draws.dropout,
+    "round_randomly": draws.round_randomly,
     **{name: _of_a_float(name) for name in _OF_A_FLOAT},
 }

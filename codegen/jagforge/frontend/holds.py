@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 from ..diagnostics import Mistake
 from ..ir import access
@@ -16,7 +17,7 @@ from ..ir.tensor import Contents, Tensor
 from ..nodes import Node, Scalar
 from . import fields
 from .declarations import extent
-from .expressions import expression
+from .expressions import expression, part_of
 from .scope import Scope
 
 FORMS = (
@@ -94,8 +95,12 @@ def _index(scope: Scope, tensor: Tensor, form: str, operand: Scalar) -> Contents
     if form == "index below":
         bound = extent(scope, operand, tensor.each)
         return Contents(bound=bound, bound_reason=(f"{operand.text} is ", bound))
-    into = expression(scope.inside(tensor.each), operand, Kind.TENSOR)
-    target = View.of(scope.op, scope.op.passed(into, tensor.each))
+    inside = scope.inside(tensor.each)
+    if (target := part_of(inside, operand)) and target.index:
+        target = replace(target, index=scope.op.passed(target.index, tensor.each))
+    else:
+        into = expression(inside, operand, Kind.TENSOR)
+        target = View.of(scope.op, scope.op.passed(into, tensor.each))
     return Contents(bound=target.shape[0], bound_reason=target.extent_reason())
 
 

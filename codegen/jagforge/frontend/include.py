@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import glob
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 from ..diagnostics import AlreadyReported, Mistake, Report, suggestion
-from ..nodes import MAX_DEPTH, Node, Scalar, load
+from ..nodes import MAX_DEPTH, Mapping, Node, Scalar, load
 from . import fields
 from .fields import Fields
 
 FORMAT = "1"
+PACKAGE_KEYS = ("package", "file")
 FILE_KEYS = "format namespace version include dtypes patterns ops replacements".split()
 
 
@@ -42,7 +44,7 @@ def read_files(path: Path, root: Node, report: Report) -> File:
             raise Mistake(file.keys["format"].location, f"only format {FORMAT} is known", hint)
         for item in fields.one_or_more(file.keys.get("include")):
             with report.attempt(on_failure=partial(broken.append, item)):
-                for name in _matches(path, fields.scalar(item, "the path of a file")):
+                for name in _matches(path, _path_in(item, report)):
                     inner = path.parent / name
                     if (real := os.path.realpath(inner)) in chain:
                         text = f"{inner} is already being read, so the includes form a cycle"
@@ -59,6 +61,19 @@ def read_files(path: Path, root: Node, report: Report) -> File:
     if broken:
         raise AlreadyReported
     return outermost
+
+
+def _path_in(item: Node, report: Report) -> Scalar:
+    """A path, or a file of an installed Python package. The package is not imported."""
+    if not isinstance(item, Mapping):
+        return fields.scalar(item, "the path of a file")
+    entry = Fields(item, PACKAGE_KEYS, report)
+    package, file = (fields.scalar(entry[key]) for key in PACKAGE_KEYS)
+    fields.matching(package, r"[A-Za-z_]\w*", "the name of a Python package")
+    found = None if package.text == "__main__" else find_spec(package.text)
+    if not (found and found.submodule_search_locations):
+        raise Mistake(package.location, f"no package '{package.text}' is installed")
+    return replace(file, text=os.path.join(found.submodule_search_locations[0], file.text))
 
 
 def _matches(including: Path, item: Scalar) -> list[str]:

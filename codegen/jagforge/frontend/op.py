@@ -23,6 +23,7 @@ KEYS = (
     *("backward", "examples", "returns_list", "reference"),
 )
 _TARGET_KEYS = tuple("write last total copy add into counts_into order_into positions_into".split())
+_MOVE_PARTS = ("row_gather", "row_scatter_add")
 
 
 def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tuple[Op, Scope]:
@@ -31,6 +32,7 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
     replaces = entry.text("replaces")
     if replaces and not re.fullmatch(r"\w+::\w+", replaces):
         report.add(Mistake(entry["replaces"].location, "expected an op, as 'namespace::name'"))
+    draft.moves_parts = any(key.text in _MOVE_PARTS for key in _pattern_names(entry["steps"]))
     outer = Scope(draft)
     arguments = Arguments(outer, entry["args"])
     scope = arguments.scope = outer.with_macros(entry.entries("let"))
@@ -81,6 +83,11 @@ def read_op(draft: Draft, key: Scalar, entry: Fields, patterns: Patterns) -> tup
     if op.reference and not re.fullmatch(r".+\.py:[A-Za-z_]\w*", op.reference):
         raise Mistake(entry["reference"].location, "expected a function, as 'file.py:name'")
     return replace(op, draws=when_drawing(op)), scope
+
+
+def _pattern_names(steps: Node) -> list[Scalar]:
+    entries = (step.entries for step in fields.items(steps) if isinstance(step, Mapping))
+    return [key for key, _ in chain(*entries)]
 
 
 def _refuse_too_many(args: tuple[Argument, ...], at: Node) -> None:

@@ -187,6 +187,9 @@ def _nested(
         tests.append(reader.under(inner).read(test, Kind.BOOL))
         inner = inner.assuming(tests[-1])
     term = _nested(reader.under(inner), reducer, read_term, loops[1:], text)
+    if term.column and var.name in term.column.stop.reads:
+        problem = f"the width of these rows changes with '{name}', so they cannot be combined"
+        raise reader.source.mistake(loop.target, problem)
     if len(loops) > 1:
         term = _guarded(reducer, term, text)
     for condition in reversed(tests):

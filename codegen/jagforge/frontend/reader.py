@@ -22,9 +22,10 @@ from ..ir.analysis import select
 from ..ir.expr import SCALARS, Expr, Kind, Primitive
 from ..ir.printer import shown
 from ..ir.simplify import simplified
+from ..ir.slices import is_width
 from ..ir.tensor import Contents
 from ..nodes import Node, Scalar
-from . import fields, hints, matrices
+from . import fields, hints, matrices, slices
 from .scope import Draft, Macro, Scope
 
 MAX_LENGTH = 2000
@@ -329,8 +330,12 @@ class Reader:
         return ar.choose(test, a, b, self.text(tree))
 
     def read_Subscript(self, tree: ast.Subscript) -> Expr:
+        if isinstance(tree.value, ast.Subscript) and self.parts_named(tree.value.value):
+            return self.in_part(tree, tree.value)
         base = self.read(tree.value, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
         parts = indices_of(tree)
+        if base.kind is Kind.TENSOR and (ends := self.ends_of_slice(tree, base)):
+            return self.sliced(tree, base, *ends)
         if any(isinstance(part, ast.Slice) or self.text(part) in ("...", "None") for part in parts):
             hint = hints.for_slices(tree, parts, self.text)
             raise self.source.mistake(tree, "an index cannot be a slice", hint)
@@ -346,11 +351,67 @@ class Reader:
             return access.list_entry(self.op, base, *indices[0])
         return access.item(self.op, base, *indices[0])
 
+    def parts_named(self, tree: ast.expr) -> str | None:
+        """The name of a tensor whose parts are rows of one vector, if that is what it reads."""
+        value = self.scope.params.get(tree.id) if isinstance(tree, ast.Name) else None
+        if isinstance(tree, ast.Name):
+            value = value or self.op.values.get(tree.id)
+        if value is None or value.kind is not Kind.TENSOR or value.stripped.op is not p.NAME:
+            return None
+        name = self.op.tensors[value.stripped.name].original.name
+        return name if name in self.op.parts else None
+
+    def part(self, tree: ast.expr) -> View | None:
+        """For `x[t]` of such a tensor."""
+        if not isinstance(tree, ast.Subscript) or not (name := self.parts_named(tree.value)):
+            return None
+        return slices.part(self.op, name, self.index(tree.slice))
+
+    def index(self, tree: ast.expr) -> tuple[Expr, str]:
+        return self.read(tree, *ex.INTEGERS), self.text(tree)
+
+    def in_part(self, tree: ast.Subscript, part: ast.Subscript) -> Expr:
+        view = self.readable(part.value, self.read(part.value, Kind.TENSOR))
+        indices = [self.index(index) for index in (part.slice, *indices_of(tree))]
+        name, at = view.tensor.original.name, self.source.part(tree).location
+        place = slices.in_part(self.op, name, indices, at)
+        if place.column and not self.scope.has_rows:
+            raise self.source.mistake(tree, "only 'map' computes on rows", hints.FOR_NO_MAP)
+        return access.load(self.op, view, place)
+
+    def ends_of_slice(self, tree: ast.Subscript, base: Expr) -> tuple[ast.expr, ast.expr] | None:
+        """The start and the width of `x[start : start + width]`, for a whole vector of floats."""
+        cut, is_whole = tree.slice, base.stripped.op is p.NAME and self.scope.has_rows
+        if not (is_whole and isinstance(cut, ast.Slice) and cut.lower and not cut.step):
+            return None
+        view, stop = View.of(self.op, base), cut.upper
+        is_vector = view.tensor.element_kind is Kind.FLOAT and len(view.shape) == 1
+        if not is_vector or self.parts_named(tree.value):
+            return None
+        is_sum = isinstance(stop, ast.BinOp) and isinstance(stop.op, ast.Add)
+        if not (
+            is_sum and isinstance(stop, ast.BinOp) and ast.dump(stop.left) == ast.dump(cut.lower)
+        ):
+            start = self.text(cut.lower)
+            hint = f"write {self.text(tree.value)}[{start} : {start} + width]"
+            raise self.source.mistake(tree, "a slice must state its width", hint)
+        return cut.lower, stop.right
+
+    def sliced(self, tree: ast.Subscript, base: Expr, start: ast.expr, size: ast.expr) -> Expr:
+        view, width = self.readable(tree.value, base), self.integer(size, self.text(size))
+        if width.low < 0 or not is_width(width):
+            hint = "use a size, or a number or an entry of a list that holds 'at least 0'"
+            raise self.source.mistake(size, f"'{self.text(size)}' cannot be a slice's width", hint)
+        return access.load(self.op, view, slices.sliced(self.op, view, self.index(start), width))
+
     def element(
         self, tree: ast.expr, named: ast.expr, tensor: Expr, indices: list[tuple[Expr, str]]
     ) -> Expr:
         """An element. With one index less it is a row, and with two a matrix."""
         view = self.readable(named, tensor)
+        if (name := view.tensor.original.name) in self.op.parts:
+            hint = f"name a part and its row, as in {name}[t][i]"
+            raise self.source.mistake(tree, f"'{name}' has parts", hint)
         rank, hint = len(view.shape), ""
         left_out = rank - len(indices)
         if left_out in (1, 2) and view.tensor.element_kind is Kind.INT:
@@ -373,7 +434,7 @@ class Reader:
         elif view.tensor.trailing:
             problem = "its shape ends in '...', so its rows can only be moved"
         elif view.tensor.packed and len(view.shape) > 1:
-            problem = "its parts have several dimensions, so its rows can only be moved"
+            problem = "its parts have several dimensions, in an op that moves rows or with 'holds'"
         elif view.tensor.element_kind is None:
             problem = "its dtypes must be all integer, all floating or bool"
         if problem:

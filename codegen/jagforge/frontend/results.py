@@ -15,7 +15,7 @@ from ..ir.graph import Argument, Bind, CheckDType, Result
 from ..ir.simplify import simplified
 from ..ir.tensor import Role, Tensor
 from ..nodes import Node
-from . import declarations, fields
+from . import declarations, fields, slices
 from .declarations import extent
 from .expressions import condition, view_of
 from .fields import Fields
@@ -85,6 +85,7 @@ class Results:
                 op.passed(ar.check(ar.compare(p.EQ, stated, layout.size), *words, layout.size))
                 layout = replace(layout, size=stated)
             tensor = replace(tensor, layout=layout)
+            tensor = tensor if op.moves_parts else slices.joined(op, tensor)
         self.written[name] = Result(tensor, entry.text("doc"), declarations.summary(entry, tensor))
         return tensor
 
@@ -99,7 +100,7 @@ class Results:
             hint = "write 'like: tensors[g]' with 'each: g in G', or name a required list"
             hint += " or its [0]"
             raise Mistake(entry["like"].location, "expected one tensor, or a whole list", hint)
-        if view.tensor.each and "shape" not in entry:
+        if (view.tensor.each or view.tensor.name in self.op.parts) and "shape" not in entry:
             raise Mistake(entry.location, "the key 'shape' is missing")
         return View.generic(self._first_item(view.tensor, True)) if view.tensor.is_list else view
 

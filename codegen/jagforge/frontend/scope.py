@@ -39,6 +39,15 @@ class Current:
     when: Expr
 
 
+@dataclass(frozen=True)
+class Parts:
+    """Of a tensor that steps see as one vector: see slices.py."""
+
+    declared: Tensor
+    starts: Expr  # a list
+    across: Expr  # the width of all together, if they lie side by side
+
+
 @dataclass
 class Draft(Builder):
     """An op that is being read: its program so far, and what the names in its YAML mean."""
@@ -51,6 +60,8 @@ class Draft(Builder):
     optional: set[str] = field(default_factory=set)
     on_host: set[str] = field(default_factory=set)
     mutable: set[str] = field(default_factory=set)
+    moves_parts: bool = False  # it has a step that takes them as a list
+    parts: dict[str, Parts] = field(default_factory=dict)
     step: Current = field(init=False)
     drawing_calls: int = 0
     declared: dict[str, Location] = field(default_factory=dict)

@@ -9,6 +9,7 @@ integers its lanes run over.
 
 from __future__ import annotations
 
+import math
 import struct
 from typing import Any
 
@@ -63,6 +64,38 @@ SINGLE = Primitive(  # a probability as a float32, so that all precisions compar
     lambda x: struct.unpack("f", struct.pack("f", x))[0],
     cpp=Syntax("{T}(float({0}))"),
     derivative=lambda e, g: (None,),
+)
+
+
+FLOAT32_FRACTION_BITS = 23
+_FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": FLOAT32_FRACTION_BITS, "float64": 52}
+# By those bits: the exponent below which the gaps get no smaller. Float16's are subnormal there, and
+# bfloat16's would be, as float32s.
+_LEAST_EXPONENTS = {10: -14, 7: -119}
+
+
+def _rounded(value: float, number: float, bits: int) -> float:
+    if not math.isfinite(value):
+        return value
+    gap = 2.0 ** (max(math.frexp(value)[1] - 1, _LEAST_EXPONENTS[bits]) - bits)
+    below, rest = divmod(value / gap, 1)
+    return float((below + (number < rest)) * gap)
+
+
+FRACTION_BITS = Primitive(  # of a tensor's dtype
+    "fraction_bits",
+    lambda tensor: _FRACTION_BITS[str(tensor.dtype).removeprefix("torch.")],
+    cpp=Syntax("jf::fraction_bits({0:9}.dtype)"),
+    python=Syntax("_support.fraction_bits({0})"),
+)
+# (value, number, bits): one of the two 16-bit floats around the value, so that the mean over all
+# random numbers is the value. Its slope is that of the mean.
+ROUNDED = Primitive(
+    "round_randomly",
+    _rounded,
+    cpp=Syntax("jf::round_randomly<{T}>({0}, {1}, {2})"),
+    derivative=lambda e, g: (g, None, None),
+    costly=True,
 )
 
 

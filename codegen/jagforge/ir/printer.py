@@ -8,6 +8,7 @@ from dataclasses import fields, is_dataclass
 from enum import Enum
 
 from . import primitives as p
+from . import slices
 from .expr import Expr, Syntax, walk
 from .graph import Allocate, Bind, Check, CheckDType, Op, Split, Statement, Total
 from .sinks import Nests, Recurrence, Store
@@ -63,6 +64,13 @@ class _Notation(Printer):
         return atom(f"{op}{detail}({', '.join(map(self, expr.operands))})")
 
     def indices(self, place: Expr) -> str:
+        if place.op is slices.SLICE:
+            start, column = self(place.args[0]), place.args[1]
+            return f"{start} : {start} + {self(column.stop)}"
+        if place.op is slices.IN_PART:
+            part, row, column = slices.indices_in_part(place)
+            is_single = not column.column and column is not p.ZERO
+            return f"{self(part)}][{self(row)}" + (f", {self(column)}" if is_single else "")
         *leading, last = (":" if at.op is p.COLUMN else self(at) for at in p.indices_of(place))
         return ", ".join(leading if last == ":" else [*leading, last])
 

@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from functools import cache
 
 from . import primitives as p
+from . import slices
 from .algebra import sizes_at
 from .analysis import root_name, variables
 from .expr import INTEGERS, Expr, Kind, node, walk
@@ -61,8 +62,8 @@ def read_at(load: Expr, tensor: Tensor, indices: list[Expr]) -> tuple[Expr, Expr
 
 
 def is_a_picked_tensor(expr: Expr) -> bool:
-    """An item of a list, or a choice between tensors: its sizes are not at hand."""
-    return expr.kind is Kind.TENSOR and expr.op in (p.ITEM, p.IF)
+    """An item of a list, a choice between tensors, or a piece of one: its sizes are not at hand."""
+    return expr.op in slices.PLACES or (expr.kind is Kind.TENSOR and expr.op in (p.ITEM, p.IF))
 
 
 def speculable(root: Expr, tensors: Mapping[str, Tensor]) -> Expr:

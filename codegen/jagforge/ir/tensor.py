@@ -46,6 +46,7 @@ class Tensor:
     flat: bool = False  # any shape is read as one dimension
     each: Expr | None = None  # the variable that counts its items or parts
     layout: Layout | None = None  # if it has parts
+    in_parts: Tensor | None = None  # its declaration with parts, if steps see it as one vector
     like: Tensor | None = None  # gives the dtype and the trailing dimensions
     wide: bool = False  # instead of the dtype of `like`, that in which its rows are computed
     # Of a residual that was a temporary: the tensors that decided its precision in the forward.

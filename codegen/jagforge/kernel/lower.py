@@ -14,6 +14,7 @@ from dataclasses import replace
 from ..ir import primitives as p
 from ..ir.analysis import always_holds, arms
 from ..ir.expr import FLOATS, INTEGERS, SCALARS, Expr, Kind, node, walk
+from ..ir.slices import SLICE
 from . import tree
 from .names import Labels, Names
 from .placement import Placement, can_be_named, is_worth_a_name, placements
@@ -340,6 +341,9 @@ class Lowering:
             for load in loads
             if all(a.plain is b.plain for a, b in zip(load.args, store.args, strict=False))
         ]
+        if sliced := [own.expr.args[1] for own in old if own.expr.args[1].op is SLICE]:
+            ends = (end for place in sliced for end in (place.args[0], place.args[1].stop))
+            self.prepare(tree.block(*ends), scope, out, whole=root)
         for placement in old:
             self.place(placement, scope, out)
         if old and self.target.meetings:

@@ -26,6 +26,7 @@ from enum import Enum
 
 from ..ir import primitives as p
 from ..ir.expr import Expr, Kind, Primitive, Span, Syntax, node, walk
+from ..ir.slices import SLICE
 from .names import member
 
 # A name that a statement defines. Its operands are the counters of the loops that its value changes
@@ -59,6 +60,8 @@ def row_start(position: Expr, counter: Expr) -> Expr | None:
     """Where some neighbouring elements start, if the position is that plus the counter."""
     if position is counter:
         return p.ZERO
+    if position.op is SLICE and position.args[1] is counter:
+        return position.args[0]
     if position.op is p.AT:
         *leading, size, last = position.args
         position = p.add(

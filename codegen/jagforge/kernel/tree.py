@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from ..ir import primitives as p
+from ..ir import slices
 from ..ir.algebra import same
 from ..ir.analysis import for_any
 from ..ir.draws import in_row_precision
@@ -126,6 +127,8 @@ def cheaper(expr: Expr) -> Expr:
         return in_row_precision(expr)
     if expr.op is p.REDUCE and expr.value is p.ANY:
         return for_any(expr.args[1], expr.args[0])
+    if expr.op is slices.IN_PART:
+        return slices.as_slice(expr)
     if expr.op is p.AT and (column := expr.args[-1].stripped).op is p.COLUMN:
         # A row's width gets one spelling, so that statements can tell a whole row without algebra.
         width = column.stop if same(expr.args[-2], column.stop) else expr.args[-2]

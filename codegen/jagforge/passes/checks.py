@@ -10,11 +10,12 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from ..diagnostics import Mistake
+from ..ir import groups
 from ..ir import primitives as p
-from ..ir.analysis import is_dense, segment_of
+from ..ir.analysis import is_dense, root_name, segment_of
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import check_each
-from ..ir.expr import Expr, rewriter, substitute, walk
+from ..ir.expr import Expr, rewrite, rewriter, substitute, walk
 from ..ir.graph import Op
 from ..ir.intervals import Intervals, only_overflows
 from ..ir.loops import rows_of_segments
@@ -57,6 +58,8 @@ def _check(
         hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
         raise Mistake(step.location, text, hint)
     dense, check = _by_element(dense, _by_intervals(check, builder.tensors))
+    if not dense:
+        dense, check = _by_position(builder, check)
     title, when = f"{step.title}: its checks", when_any(step, items)
     checking = check_each(title, step.location, dense, when, check)
     return replace(checking, trusts=step.trusts)
@@ -105,3 +108,33 @@ def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...]
     first, last = rows_of_segments(var, levels[0], *levels[0].args)
     outside = p.either(p.test(p.LT, element, first), p.test(p.GE, element, last))
     return (element,), p.either(outside, substitute(term, {var.name: element}))
+
+
+def _by_position(builder: Builder, check: Expr) -> tuple[tuple[Expr, ...], Expr]:
+    """Turns a loop over distinct values, whose count the host does not know, into one that threads
+    can share. If it asks only for the values and their occurrences, that goes over the sorted
+    positions, so a value that occurs very often is shared too."""
+    is_loop = check.op is p.REDUCE and groups.counts_groups(builder.program, check.args[1])
+    if not is_loop:
+        return (), check
+    term, number = check.args
+    (found,) = (g for g in groups.groupings(builder.program) if g.count.name in number.stop.reads)
+    entry = p.index(builder.unused("position_"), found.order.numel)
+    members = groups.members(builder, found, number)
+    key = groups.entry(builder, found.keys, groups.entry(builder, found.order, entry))
+
+    def is_member(var: Expr) -> bool:
+        return var.op is p.INDEX and [end.plain for end in var.args] == [*members.plain.args]
+
+    def rule(expr: Expr) -> Expr:
+        if expr.op is p.REDUCE and expr.value is p.ALL and is_member(expr.args[1]):
+            return substitute(expr.args[0], {expr.args[1].name: entry})
+        is_value = expr.op is p.LOAD and root_name(expr) == found.values.name
+        return rewrite(key, as_checked) if is_value and expr.args[1].plain is number.plain else expr
+
+    loops = [e for e in walk(term) if e.op.binds and is_member(e.args[-1])]
+    has_pairs = any(inner in loops for loop in loops for inner in walk(loop.args[0]))
+    if not has_pairs and number.name not in (by_position := rewrite(term, rule)).names:
+        return (entry,), by_position
+    is_spare = p.test(p.GE, entry, number.stop)
+    return (entry,), p.either(is_spare, substitute(term, {number.name: entry}))

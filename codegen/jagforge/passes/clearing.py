@@ -14,6 +14,7 @@ from ..ir.expr import Expr, Kind
 from ..ir.graph import Bind, Op, Statement
 from ..ir.loops import rows_of_segments, size_before_cut
 from ..ir.sinks import Clear, Store, Stores, stores_of
+from ..ir.slices import IN_PART
 from ..ir.step import Function, Step
 
 
@@ -37,6 +38,8 @@ def _covered(var: Expr) -> tuple[Expr, Expr] | None:
 
 def clearing(op: Op, step: Step, store: Store) -> Iterator[Step]:
     """Zeros for what the store does not reach: nothing, the rows outside all segments, or all."""
+    if store.place.op is IN_PART:  # the front end allows only loops that reach every place
+        return
     target, kept = store.target.while_written(step.when), (p.ZERO, p.ZERO)
     first, *others = indices = store.indices
     sizes = p.later_sizes(store.place)

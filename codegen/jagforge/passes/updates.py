@@ -15,7 +15,7 @@ from dataclasses import replace
 
 from ..diagnostics import Mistake
 from ..ir import arithmetic as ar
-from ..ir import groups
+from ..ir import groups, slices
 from ..ir import primitives as p
 from ..ir.access import length_of
 from ..ir.algebra import sizes_at
@@ -44,11 +44,11 @@ def check_places(op: Op) -> Op:
 def _with_checked_places(builder: Builder, step: Step) -> list[Step]:
     """Where no proof will do, it notes each iteration's place and groups those. The cost of that
     follows the iterations, however large the tensor is."""
-    doubtful = (s for s in updates_in(step) if not _tells_apart(builder, s.levels, s.indices))
-    for store in {(s.when, row_of(s)[0].plain): s for s in reversed([*doubtful])}.values():
+    doubtful = (s for s in updates_in(step) if not _tells_apart(builder, s.levels, _indices(s)))
+    for store in {(s.when, _row_of(s)[0].plain): s for s in reversed([*doubtful])}.values():
         assert isinstance(step.sink, Stores)
         own = Preparation(builder, step, jointly(step.when, store.when))
-        (number, count), (row, rows) = own.numbered(store.levels), row_of(store)
+        (number, count), (row, rows) = own.numbered(store.levels), _row_of(store)
         # 0 stands for a number that no iteration has.
         places = own.temporary("places_", count)
         note = Store(places, store.levels, number, p.add(row, 1))
@@ -62,6 +62,8 @@ def _with_checked_places(builder: Builder, step: Step) -> list[Step]:
         place = groups.entry(builder, found.values, entry)
         is_single = p.test(p.LE, length_of(groups.members(builder, found, entry)), p.ONE)
         what = "row" if store.place.column else "element"
+        if store.place.column and store.place.op is slices.IN_PART:
+            what = "the row at element"
         words = (f"two iterations update {what} ", p.sub(place, 1))
         holds = p.either(p.test(p.EQ, place, p.ZERO), is_single)
         check = ar.check(holds, *words, f" of {store.target.original.name}")
@@ -69,15 +71,36 @@ def _with_checked_places(builder: Builder, step: Step) -> list[Step]:
     return [step]
 
 
+def _indices(store: Store) -> Sequence[Expr]:
+    place = store.place
+    return slices.indices_in_part(place) if place.op is slices.IN_PART else store.indices
+
+
+def _row_of(store: Store) -> tuple[Expr, Expr]:
+    """A row of a part is known by its first element, and is -1 if it has none."""
+    if store.place.op is not slices.IN_PART or not store.place.column:
+        return row_of(store)
+    has_elements = p.test(p.GT, store.place.column.stop, p.ZERO)
+    return p.choice(has_elements, slices.start_of(store.place), p.const(-1)), store.target.numel
+
+
 def _tells_apart(builder: Builder, levels: Sequence[Expr], indices: Sequence[Expr]) -> bool:
-    """Whether the indices determine all loop variables, as `b, start[b] + position(i)` do."""
+    """Whether the indices determine all loop variables, as `b, start[b] + position(i)` do, or as
+    `t, r - first[t]` do for any `t`."""
     known: set[Expr] = set()
+    stated = {index.plain for index in indices}
+
+    def varies(value: Expr) -> bool:
+        """Between two iterations that have one place."""
+        if value in stated or value.reads.isdisjoint(v.name for v in levels if v not in known):
+            return False
+        return value.op.variable or bool(value.op.binds) or any(map(varies, value.operands))
 
     def determined_by(index: Expr) -> Expr | None:
-        index, unknown = index.stripped, {var.name for var in levels if var not in known}
+        index = index.stripped
         if index.op not in (p.ADD, p.SUB, p.POSITION):
             return groups.counter_of(builder.program, index)
-        varying = [arg for arg in index.args if not arg.reads.isdisjoint(unknown)]
+        varying = [arg for arg in index.args if varies(arg.plain)]
         return determined_by(varying[0]) if len(varying) == 1 else None
 
     for _ in levels:
@@ -121,6 +144,9 @@ def _separated(builder: Builder, step: Step) -> Iterator[Step]:
 
     def staged(store: Store) -> Store:
         sizes, place = sizes_at(store.place, store.target.shape), store.place
+        if needs_a_copy(place) and place.op is slices.IN_PART:
+            hint = "write its indices to a temporary, in a step before"
+            raise Mistake(step.location, "a place in a part reads a tensor that it updates", hint)
         if needs_a_copy(place):
             pairs = zip(p.indices_of(place), sizes, strict=True)
             own = (p.checked_below(early(store, i), n) if needs_a_copy(i) else i for i, n in pairs)

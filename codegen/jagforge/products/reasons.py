@@ -23,7 +23,7 @@ def obstacle(store: Store) -> str | None:
     if store.target.element_kind is not Kind.FLOAT:
         return "it writes no floats"
     if any(map(is_a_picked_tensor, walk(*exprs_in(store)))):
-        return "it reads an item of a list, or a choice between tensors"
+        return "it reads an item of a list, a part, a slice, or a choice between tensors"
     return None
 
 

@@ -103,7 +103,7 @@ class Draw:
         self.names: Names = {}
         self.dtypes: dict[str, torch.dtype] = {}
         self.repairs = Repairs(self.names, random)
-        self.tensors = {tensor.name: tensor for tensor in op.tensors.values()}
+        self.tensors = {tensor.name: tensor.in_parts or tensor for tensor in op.tensors.values()}
         self.absent = {
             arg.name
             for arg in op.stated_args

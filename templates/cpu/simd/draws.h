@@ -33,3 +33,14 @@ JF_INLINE Vec uniform(u64 key, u64 first, u64 stride) {
   const Mask bits = Mask(Bits(words) >> (32 - kDrawnBits));
   return __builtin_convertvector(bits, Vec) * Real(1.0 / (1 << kDrawnBits));
 }
+
+// As in include/draws.h.
+JF_INLINE Vec round_randomly(Vec value, Vec number, i64 bits) {
+  const Vec binade = Vec(Bits(value) & Bits(splat(__builtin_inff())));
+  const Vec least = splat(least_binade(bits)), most = splat(0x1p127f);
+  const Vec gap = (binade < least ? least : binade < most ? binade : most) * Real(unit_gap(bits));
+  const Real whole = sizeof(Real) == 4 ? 0x1.8p23 : 0x1.8p52;  // a sum with it has no fraction
+  const Vec steps = value / gap, nearest = steps + whole - whole;
+  const Vec below = nearest > steps ? nearest - 1 : nearest;
+  return (number < steps - below ? below + 1 : below) * gap;
+}

@@ -14,15 +14,16 @@ from ...ir import arithmetic as ar
 from ...ir import primitives as p
 from ...ir.access import View
 from ...ir.algebra import all_same, same
-from ...ir.analysis import extent_of, implied, is_dense, root_name, untested
+from ...ir.analysis import extent_of, implied, is_dense, root_name, untested, variables
 from ...ir.expr import INTEGERS, NUMBERS, SCALARS, Expr, Kind, walk
 from ...ir.loops import independent, iteration_number
 from ...ir.printer import shown
 from ...ir.sinks import Elements, Require, Store, Stores
+from ...ir.slices import IN_PART
 from ...ir.step import Function, value_key
 from ...ir.tensor import Role, Tensor
 from ...nodes import Node, Scalar
-from .. import declarations, ranges
+from .. import declarations, ranges, slices
 from ..expressions import expression
 from ..reader import Source, indices_of
 from ..scope import Scope
@@ -39,6 +40,7 @@ class _Target:
     indices: list[Scalar] | None
     body: Node
     group: str
+    in_part: bool = False  # as in `out[t][i]`, whose first index is that of the part
     tensor: Tensor | None = None
     in_order: bool = False  # iteration `i` writes element `i`
 
@@ -81,11 +83,15 @@ def _target(key: Scalar, body: Node, group: str) -> _Target:
     if "[" not in key.text:
         return _Target(key, None, body, group)
     source = Source(key)
-    tree = source.tree
+    tree, indices = source.tree, list[ast.expr]()
+    in_part = isinstance(tree, ast.Subscript) and isinstance(tree.value, ast.Subscript)
+    if in_part and isinstance(tree, ast.Subscript):
+        tree, indices = tree.value, indices_of(tree)
     if not isinstance(tree, ast.Subscript) or not isinstance(tree.value, ast.Name):
         raise Mistake(key.location, "expected a name, or a place such as out[i]")
-    indices = [source.part(index) for index in indices_of(tree)]
-    return _Target(source.part(tree.value), indices, body, group)
+    leading = [tree.slice] if in_part else indices_of(tree)
+    stated = [source.part(index) for index in (*leading, *indices)]
+    return _Target(source.part(tree.value), stated, body, group, in_part)
 
 
 class Targets:
@@ -111,6 +117,16 @@ class Targets:
                 raise Mistake(target.name.location, text, "change it under 'update', in a 'map'")
             elif step.is_result(target.name.text):
                 self._declare_result(target)
+            self._check_parts(target)
+
+    def _check_parts(self, target: _Target) -> None:
+        name, at = target.name.text, target.name.location
+        if name not in self.op.parts and target.in_part:
+            raise Mistake(at, f"'{name}' has no parts", f"write {name}[i] or {name}[i, j]")
+        if name in self.op.parts and not target.in_part:
+            raise Mistake(at, f"'{name}' has parts", f"state a place, such as {name}[t][i]")
+        if name in self.op.parts and target.adds:
+            raise Mistake(at, f"'{name}' has parts, so nothing can be added to it", "use 'write'")
 
     def _declare_update(self, target: _Target) -> None:
         name, at = target.name.text, target.name.location
@@ -182,6 +198,9 @@ class Targets:
             hint = "loop over sizes, and over segments of a tensor that holds '... within N'"
         if len(sizes := list(filter(None, found))) < len(found):
             raise Mistake(target.name.location, f"'{target.name.text}' has no known size", hint)
+        if value.column and variables(value.column.stop):
+            text = f"the rows of '{target.name.text}' would differ in width"
+            raise Mistake(target.name.location, text, "make it a result with 'parts'")
         if value.column:
             sizes.append(value.column.stop)
         tensor = step.temporary(target.name, value.kind, *sizes or [p.ONE])
@@ -205,6 +224,12 @@ class Targets:
             indices = [(var, names[var]) for var in self._variables(target)]
             if not indices and tensor.shape == (p.ONE,):
                 return p.ZERO
+        if target.in_part:
+            name, at = target.name.text, target.name.location
+            place = slices.in_part(self.op, name, indices, at)
+            if not is_free:
+                slices.require_all_places(self.op, name, place, at)
+            return place
         tensor = tensor.while_written(self.step.when)
         if target.updates:
             tensor = self.op.tensors[target.name.text]  # which messages then name
@@ -256,7 +281,8 @@ class Targets:
             assert tensor is not None
             keys = [key for key in compute.cases[0].values if key.startswith(f"{tensor.name}[")]
             operands = [compute.value(key) for key in keys]
-            place = p.measure(p.AT, *operands) if len(operands) > 1 else operands[0]
+            form = IN_PART if target.in_part else p.AT
+            place = p.measure(form, *operands) if len(operands) > 1 else operands[0]
             yield Store(tensor, self.levels, place, compute.value(value_key(tensor)), target.adds)
 
 
@@ -282,7 +308,7 @@ def _size_around(index: Expr) -> Expr | None:
 
 
 def _operands(place: Expr) -> tuple[Expr, ...]:
-    return place.args if place.op is p.AT else (place,)
+    return place.args if place.op in (p.AT, IN_PART) else (place,)
 
 
 def _read(step: StepReader) -> None:

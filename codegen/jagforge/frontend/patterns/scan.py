@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from ...diagnostics import Mistake, suggestion
 from ...ir import arithmetic as ar
 from ...ir import primitives as p
+from ...ir import slices
 from ...ir.analysis import is_dense, is_on_host
 from ...ir.expr import FLOATS, SCALARS, Expr, Kind
 from ...ir.printer import shown
@@ -152,6 +153,9 @@ def _read(step: StepReader) -> None:
     final = Function.of((), **lasts.values(after))
     step.scope = outer
     stores = (*writes.stores(compute), *lasts.stores(final))
+    if slices.any_in(*writes.sources, *(e for s in stores for e in (s.place, s.value))):
+        text = "a scan cannot use a slice, or a row of a part"
+        raise Mistake(step.entry.location, text, "copy those to a temporary, in a 'map' before it")
     step.add(
         Recurrence(
             (Require(over, compute.checks), *stores), over, states, step.entry.flag("reverse")

@@ -13,7 +13,7 @@ from functools import reduce
 from itertools import pairwise, takewhile
 
 from .. import primitives as p
-from .. import sinks
+from .. import sinks, slices
 from ..algebra import same, sizes_at
 from ..analysis import root_name
 from ..common_steps import TOTAL, count_of, rows_of
@@ -74,6 +74,14 @@ def _of_element(
     shape = tensor.shape_of_item(item)
     known = known.given(tensor.when, tensor.present).after(place, *shape)
     shape = tuple(map(known.decided, shape))
+    if place.op is slices.SLICE:
+        start, column = place.args
+        yield from _of_run(tensor.name, start, column.stop, reduce(p.mul, shape), known)
+        return
+    if place.op is slices.IN_PART:  # its origin is an entry, whose own index is tested as that
+        for index, size in zip(slices.indices_in_part(place)[1:], place.args[4:], strict=True):
+            yield _below(tensor.name, index, size, known)
+        return
     sizes, elements = sizes_at(place, shape), reduce(p.mul, tensor.stored or shape)
     yield Goal(tensor.name, p.test(p.LE, reduce(p.mul, sizes), elements), known)
     for index, size in zip(p.indices_of(place), sizes, strict=True):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from .. import primitives as p
+from .. import slices
 from ..analysis import root_name
 from ..expr import NUMBERS, Expr, Kind
 from ..graph import Allocate, Bind, Op, Split, Statement, Total, reads
@@ -15,6 +16,7 @@ from ..tensor import Role
 from .accesses import evaluated_in
 
 _ARITHMETIC = (p.ADD, p.SUB, p.MUL, p.QUOTIENT, p.MIN, p.MAX)
+_POSITIONS = (p.AT, p.COLUMN, *slices.PLACES)
 _OF_ONE_KIND = (*_ARITHMETIC, p.POW, p.RELU, p.SILU, *p.FUNCTIONS.values())
 
 
@@ -63,7 +65,7 @@ def _faults_of(
             yield expr, "mixes kinds"
         if expr.op.lazy and expr.args[0].column:
             yield expr, "is lazy along a row"
-        is_row = expr.column and expr.kind in NUMBERS and expr.stripped.op not in (p.AT, p.COLUMN)
+        is_row = expr.column and expr.kind in NUMBERS and expr.stripped.op not in _POSITIONS
         if is_row and expr.kind is not Kind.REAL:
             yield expr, "is a row, but not of a row's precision"
         if expr.op in (p.CHECKED, p.ASSUME) and expr.args[1] is p.TRUE:

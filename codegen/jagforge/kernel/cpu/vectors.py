@@ -16,6 +16,7 @@ from ..targets import CPU
 from .tensors import Tensors
 
 _OPERATORS = (p.ADD, p.SUB, p.MUL, p.QUOTIENT)  # C++ spreads a number over a vector for these
+_ROUNDED = "simd::round_randomly({0}, {1}, {2})"
 _CHOICE = Syntax("{0:9} ? {1:2} : {2:2}", 1)
 
 
@@ -89,6 +90,8 @@ class Vectors:
             return loaded
         if expr.op in _OPERATORS:
             return expr.with_args(map(self._operand, expr.args))
+        if expr.op is draws.ROUNDED:
+            return _vector(_ROUNDED, *map(self._whole, expr.args[:2]), expr.args[2])
         if expr.op.vector:
             return _vector(expr.op.vector, *map(self._whole, expr.args))
         if expr.op is draws.UNIFORM and (drawn := self._drawn(*expr.args)):

@@ -7,12 +7,16 @@ from collections.abc import Iterable
 from ...ir import primitives as p
 from ...ir.expr import Expr, Kind
 from ...ir.precision import root_names
+from ...ir.slices import SLICE
 from ...ir.tensor import Tensor
 from ..rows import Kernel, accesses_in, is_wide
 
 
 def whole_row(position: Expr, column: Expr, width: Expr) -> Expr | None:
-    """Where the row starts, if the position runs along all of one. Only such a row is aligned."""
+    """Where the row starts, if the position runs along all of one. Only such a row is aligned, and
+    a slice if the host finds it so."""
+    if position.op is SLICE:
+        return position.args[0]
     *others, last = p.indices_of(position)
     if last.stripped is not column or any(index.column for index in others):
         return None

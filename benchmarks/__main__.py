@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument(
         "--threads",
         type=int,
-        help="default: 2; for rows, moves, products, state, tables, their shapes and updates, 1 and 2",
+        help="default: 1 and 2 for a table that has a column for them, and else 2",
     )
     parser.add_argument("--cold", action="store_true", help="leave glibc's allocator as it is")
     parser.add_argument(
@@ -148,7 +148,7 @@ def main() -> None:
     for name in sorted(names, key=lambda name: (name in OF_MEMORY) == options.cold):
         torch.set_num_threads(options.threads or 2)
         if not options.cold and name not in OF_MEMORY:
-            warm_allocator(0 if name.startswith("gpu") else RESERVE)
+            warm_allocator(0 if name.startswith(("gpu", "table")) else RESERVE)
         machine = f" ({cpu.machine()})" if backend() == "native" else ""
         print(f"\n{name}: {TABLES[name]}{machine}", flush=True)
         try:

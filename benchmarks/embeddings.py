@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from jagforge.tables import table
-from jagforge.timing import race
+from jagforge.timing import fresh_pages, race
 from jagforge_tables import EmbeddingTables, Optimizer
 
 from .rows import agree
@@ -149,7 +149,9 @@ def _lines(
     tables: Tables, work: str, threads: Sequence[int], seconds: float
 ) -> Iterator[list[str]]:
     torch.manual_seed(0)
-    contenders, batches = _contenders(tables, work), [tables.draw() for _ in range(BATCHES)]
+    with fresh_pages():
+        contenders = _contenders(tables, work)
+    batches = [tables.draw() for _ in range(BATCHES)]
     with torch.no_grad():
         grad = None if work == FORWARD else torch.randn_like(contenders[OURS].look_up(*batches[0]))
     calls = {who: _call(own, cycle(batches), grad) for who, own in contenders.items()}

@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from random import Random
 from typing import Any
 
@@ -31,6 +32,18 @@ def warm_allocator(reserve: int = 0) -> None:
     libc.mallopt(-4, 0)  # M_MMAP_MAX
     libc.mallopt(-1, -1)  # M_TRIM_THRESHOLD
     torch.zeros(reserve, dtype=torch.uint8)
+
+
+@contextmanager
+def fresh_pages() -> Iterator[None]:
+    """Within a warm allocator: for what a program allocates once, such as a table. What does not
+    fit the freed memory is then mapped for itself, and given back."""
+    libc = ctypes.CDLL(None)
+    libc.mallopt(-4, 65536)
+    try:
+        yield
+    finally:
+        libc.mallopt(-4, 0)
 
 
 def train_step(

@@ -42,7 +42,7 @@ def side_by_side(tables: list[int], widths: list[int], batch: int) -> Blocks:
 
 
 def by_rank(tables: list[int], widths: list[int], sizes: Sequence[Sequence[int]]) -> Blocks:
-    """For a flat result, which has each rank's features in turn. `sizes[feature][rank]` are bags."""
+    """For a flat result with each rank's features in turn. `sizes[feature][rank]` counts bags."""
     ranks = len(sizes[0]) if len(sizes) == len(tables) else 0
     if len(sizes) != len(tables) or any(len(own) != ranks for own in sizes):
         raise ValueError(

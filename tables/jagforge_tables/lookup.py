@@ -27,21 +27,18 @@ class Lookup:
     max_gradient: float | None
 
     def run(self, weight: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
-        ops, blocks = torch.ops.jagforge_tables, self.blocks
+        ops, blocks, averages = torch.ops.jagforge_tables, self.blocks, self.pooling == "mean"
+        common = (weight, ids, offsets, weights, self.rows, self.widths)
         found: Tensor
         if self.pooling is None:
-            width = self.widths[0]
-            found = ops.look_up.default(weight, ids, offsets, self.rows, width, blocks.tables)
-            return found
-        common = (weight, ids, offsets, weights, self.rows, self.widths)
-        averages = self.pooling == "mean"
-        if self.is_variable:
+            sizes = (self.rows, self.widths[0], blocks.tables)
+            found = ops.look_up.default(weight, ids, offsets, *sizes)
+        elif self.is_variable:
             listed = (blocks.tables, blocks.batches, blocks.first_bags())
             tables, batches, first_bags = (blocks.as_in_the_result(own) for own in listed)
             found = ops.pool_blocks.default(*common, tables, averages, batches, first_bags)
-            return found
-        batch = blocks.batches[0]
-        found = ops.pool.default(*common, blocks.tables, averages, batch)
+        else:
+            found = ops.pool.default(*common, blocks.tables, averages, blocks.batches[0])
         return found
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from . import batches, kernels
 from .lookup import Dense, Fused, Lookup, Update
+from .memory import prefer_huge_pages
 from .optimizer import Optimizer, checked_rate
 from .state import OptimizerState
 
@@ -68,11 +69,14 @@ class EmbeddingTables(nn.Module):
             self.weight = nn.Parameter(weight)
         else:
             self.register_buffer("weight", weight)
-        self.optimizer_state = optimizer and OptimizerState(optimizer, self.shapes, weight.device)
+        self.optimizer_state = (
+            OptimizerState(optimizer, self.shapes, weight.device) if optimizer else None
+        )
         skipped = torch.empty(1, dtype=torch.int64, device=device)
         self.register_buffer("skipped_ids", skipped, persistent=False)
         self._stepper = optimizer or (None if frozen else Optimizer("sgd"))
         self._load_kernels()
+        self._prefer_huge_pages()
         self.reset_parameters()
 
     def _check(self, dtype: torch.dtype) -> None:
@@ -97,6 +101,15 @@ class EmbeddingTables(nn.Module):
         kernels.load_lookups()
         if self._stepper:
             self._stepper.load()
+
+    def _prefer_huge_pages(self) -> None:
+        for tensor in (*self.parameters(), *self.buffers()):
+            prefer_huge_pages(tensor)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> EmbeddingTables:
+        super()._apply(fn, recurse)
+        self._prefer_huge_pages()  # in time for `to_empty`
+        return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -46,7 +46,7 @@ class OptimizerState(nn.Module):
         return views
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> OptimizerState:
-        """A model's `.half()` or `.to(dtype)` is meant for its weights, and must not round these."""
+        """A model's `.half()` is meant for its weights, and must not round these."""
 
         def keeping_dtype(tensor: Tensor) -> Tensor:
             new = fn(tensor)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from ..dtypes import BY_NAME
 from ..ir import primitives as p
+from ..ir import slices
 from ..ir.expr import Expr, walk
 from ..ir.graph import Op
 from ..ir.step import Step
@@ -43,6 +44,7 @@ class CpuRows:
     indices: str
     gathered: str
     passes: int
+    sliced: str = ""  # about how wide its slices are
     # Of a tiled step: the sums that all threads add to, each with its tensor
     scattered: list[tuple[str, str]] | None = None
     multiplies: bool = False  # it is a recurrence with a matrix
@@ -67,6 +69,9 @@ def laid_out(kernel: Kernel, count: Expr, passes: int) -> CpuRows:
     indices = [tensor for tensor in tensors.all if tensor in read_ahead]
     gathered = tensors.floats_of(e for e in accesses_in(kernel.root) if indices and _is_gather(e))
 
+    columns = (e.args[1] for e in walk(kernel.root) if e.op is slices.SLICE)
+    widest = next(filter(None, map(slices.widest, columns)), None)
+
     def braced(values: Iterable[Expr]) -> str:
         return f"{{{cpp.listed(values)}}}"
 
@@ -84,6 +89,7 @@ def laid_out(kernel: Kernel, count: Expr, passes: int) -> CpuRows:
         indices=braced(indices),
         gathered=braced(gathered),
         passes=passes,
+        sliced=cpp(widest) if widest and widest.reads <= {e.name for e in inputs} else "",
     )
 
 

@@ -183,7 +183,7 @@ class Host:
         own, rows = self.tensors.own, [*self.tensors.own, *self.tensors.wide]
         # Only single tensors, each reached by its name, are sure to fit a tuned format.
         is_plain = all(e.args[0].stripped.op is p.NAME for e in self.tensors.along_rows)
-        tuned = bool(rows) and is_plain and all(map(self._bounds_on_host, self._columns))
+        tuned = bool(rows) and is_plain and all(map(self._widest, self._columns))
         is_possible = {
             "Float32": tuned and all(FLOAT32 in t.dtypes for t in rows),
             **{
@@ -199,19 +199,13 @@ class Host:
         widest = f"teams::widest_row({self.lists(with_rows)})"
         if across := [e.args[0] for e in self.tensors.along_rows if p.is_transposed(e.args[1])]:
             widest += f", teams::most_rows({self.lists(self.tensors.named(across))})"
-        widths = (self._widest(var) or widest for var in self._columns)
+        widths = (self.cpp(own) if (own := self._widest(var)) else widest for var in self._columns)
         return f"{{{', '.join(dict.fromkeys(widths))}}}"
 
-    def _bounds_on_host(self, column: Expr) -> bool:
-        is_listed = column.stop.stripped.op is p.ENTRY
-        return has_host_range(column) or (is_listed and bool(self._slices))
-
-    def _widest(self, column: Expr) -> str | None:
+    def _widest(self, column: Expr) -> Expr | None:
         if has_host_range(column):
-            return self.cpp(column.stop)
-        if not self._bounds_on_host(column):
-            return None
-        return self.cpp(p.measure(p.LARGEST, column.stop.stripped.args[0].stripped))
+            return column.stop
+        return slices.widest(column) if self._slices else None
 
     def alignments(self) -> str:
         """The numbers that must be multiples of a vector's length, for all rows to be aligned."""

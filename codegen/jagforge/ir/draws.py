@@ -69,8 +69,8 @@ SINGLE = Primitive(  # a probability as a float32, so that all precisions compar
 
 FLOAT32_FRACTION_BITS = 23
 _FRACTION_BITS = {"float16": 10, "bfloat16": 7, "float32": FLOAT32_FRACTION_BITS, "float64": 52}
-# By those bits: the exponent below which the gaps get no smaller. Float16's are subnormal there, and
-# bfloat16's would be, as float32s.
+# By those bits: the exponent below which the gaps get no smaller. Float16's numbers are subnormal
+# there, and bfloat16's gaps would be, as float32s.
 _LEAST_EXPONENTS = {10: -14, 7: -119}
 
 

@@ -11,13 +11,13 @@ import operator
 from itertools import accumulate
 
 from . import primitives as p
-from .analysis import is_on_host
+from .analysis import is_on_host, untested
 from .expr import NON_NEGATIVE, Expr, Kind, Primitive, Syntax, node, walk
 
 # (start, column). A guard on `start` has seen to it that the whole row is inside.
 SLICE = Primitive("slice", operator.add, cpp=p.ADD.cpp, span=lambda _: NON_NEGATIVE)
-# (origin, row, stride, column, rows, width). `origin` is the part's entry in the list of their first
-# elements. The host has laid the parts out, so any row and column below the two sizes is inside.
+# (origin, row, stride, column, rows, width). `origin` is the part's entry in the list of their
+# starts. The host has laid the parts out, so any row and column below the two sizes is inside.
 IN_PART = Primitive(
     "in_part",
     lambda origin, row, stride, column: origin + row * stride + column,
@@ -45,6 +45,14 @@ def is_width(size: Expr) -> bool:
     return is_on_host(size) or size.stripped.op is p.ENTRY
 
 
+def widest(column: Expr) -> Expr | None:
+    """What the host knows that such rows are no wider than, whatever is absent."""
+    width = column.stop.stripped
+    if is_on_host(column.stop):
+        return None if untested(width) else width
+    return p.measure(p.LARGEST, width.args[0].stripped) if width.op is p.ENTRY else None
+
+
 def indices_in_part(place: Expr) -> tuple[Expr, Expr, Expr]:
     """The part, the row and the column."""
     origin, row, _, column = place.operands
@@ -70,7 +78,7 @@ def as_slice(place: Expr) -> Expr:
 def multiples(value: Expr) -> list[Expr]:
     """Numbers and lists that the host has. What divides all of those divides the value too."""
     value = value.stripped
-    if is_on_host(value) and not any(e.op is p.UNWRAP for e in walk(value)):
+    if is_on_host(value) and not untested(value):
         return [value]
     if value.op is p.ENTRY:
         return [value.args[0].stripped]

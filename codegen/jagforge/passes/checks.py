@@ -57,9 +57,9 @@ def _check(
         text = "a check depends on floats that come from rows or from a sum"
         hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
         raise Mistake(step.location, text, hint)
-    dense, check = _by_element(dense, _by_intervals(check, builder.tensors))
     if not dense:
         dense, check = _by_position(builder, check)
+    dense, check = _by_element(dense, _by_intervals(check, builder.tensors))
     title, when = f"{step.title}: its checks", when_any(step, items)
     checking = check_each(title, step.location, dense, when, check)
     return replace(checking, trusts=step.trusts)

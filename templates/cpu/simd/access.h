@@ -215,7 +215,7 @@ struct Floats {
     const auto elements = narrow(value, data);
     Stored<T>* const to = reinterpret_cast<Stored<T>*>(data + row) + lanes.at;
 #if JF_X86 && !defined(JF_SANITIZED)
-    if constexpr (std::is_same_v<Lanes, Whole>) {
+    if constexpr (std::is_base_of_v<Whole, Lanes>) {
       if (is_large & ((address(row) | width * sizeof(T)) % 64 == 0)) {
         asm("vmovntdq %1, %0" : "=m"(*reinterpret_cast<Unaligned<Stored<T>>*>(to)) : "v"(elements));
         return;

@@ -40,4 +40,8 @@ JF_INLINE u64 look_ahead(const Array<Ts...>& indices, u64 at) {
   return JF_LIKELY(at < u64(indices.extent)) ? indices[at] : 0;
 }
 
+JF_INLINE u64 look_ahead(const Ints& list, u64 at) {
+  return JF_LIKELY(at < u64(list.size)) ? list[at] : 0;
+}
+
 }  // namespace jf

@@ -61,12 +61,14 @@ JF_INLINE void for_blocks(i64 width, Use use) {
   for_parts(at, width, [&](Part lanes) JF_LAMBDA { use(SmallBlock{lanes}); });
 }
 
+constexpr i64 kWide = 128;
+
 // Reduces the rows of a range into `row`, with a block's totals in registers. `add(block, totals,
 // index)` combines one iteration's terms with them.
 template <class Reducer, int kMost, class Add>
 JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Add add) {
   // Wide rows are taken a few at a time, so that each is still read from one end to the other.
-  const u64 most = width > 128 ? 8 : UINT64_MAX;
+  const u64 most = width > kWide ? 8 : UINT64_MAX;
   i64 first = start;
   do {
     const i64 last = end_of_piece(first, stop, most);
@@ -80,6 +82,27 @@ JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Ad
     });
     first = last;
   } while (first < stop);
+}
+
+// Whether one thread would reduce the range, in one piece for each block.
+JF_INLINE bool is_short_bag(i64 start, i64 stop, i64 width) {
+  return JF_TUNED && JF_LIKELY(end_of_piece(start, stop, Worker::kChunk) == stop && width <= kWide);
+}
+
+// Calls `use(block, totals)` for the blocks of a row, with totals that have no terms yet.
+template <class Reducer, int kMost, class Use>
+JF_INLINE void with_totals(i64 width, Use use) {
+  for_blocks<kMost>(width, [&](auto block) JF_LAMBDA {
+    Vec totals[decltype(block)::kSize];
+    JF_EACH(k, block.kSize) totals[k] = splat(Reducer::kIdentity);
+    use(block, totals);
+  });
+}
+
+// A table of which only these lanes can be read. It stays in its register.
+template <class Lanes>
+JF_INLINE Table<Real> as_table(Vec& vector, Lanes lanes) {
+  return {reinterpret_cast<Real*>(&vector), lanes.at};
 }
 
 // A float32 sum loses the last bits of its terms once it has grown. So the functions below sum a

@@ -162,9 +162,11 @@ void Worker::run(i64 start, i64 stop, i64 chunk, Chunk run, const void* body, vo
 }
 
 i64 bytes_touched(std::initializer_list<Tensor> walked, std::initializer_list<Tensor> indices,
-                  std::initializer_list<Tensor> gathered, i64 times) {
+                  std::initializer_list<Tensor> gathered, i64 times, i64 sliced) {
   i64 elements = 0, for_each_index = 1;
-  for (const Tensor& table : gathered) for_each_index = saturating_add(for_each_index, table.width);
+  for (const Tensor& table : gathered) {
+    for_each_index = saturating_add(for_each_index, max(table.width, sliced));
+  }
   for (const Tensor& tensor : walked) elements = saturating_add(elements, tensor.numel());
   for (const Tensor& tensor : indices) {
     elements = saturating_add(elements, saturating_mul(tensor.numel(), for_each_index));

@@ -127,9 +127,10 @@ struct Work {
 };
 
 // For a step that goes through the tensors in `walked`, and reads a row of each in `gathered` for
-// each entry of those in `indices`. It does so about `times` times.
+// each entry of those in `indices`. It does so about `times` times. A row has `sliced` elements, if
+// its tensor is flat.
 i64 bytes_touched(std::initializer_list<Tensor> walked, std::initializer_list<Tensor> indices,
-                  std::initializer_list<Tensor> gathered, i64 times);
+                  std::initializer_list<Tensor> gathered, i64 times, i64 sliced = 0);
 
 void run_team(Device& device, const Work& work, void (*kernel)(const void* step, Worker&),
               const void* step);

@@ -83,15 +83,14 @@ def _target(key: Scalar, body: Node, group: str) -> _Target:
     if "[" not in key.text:
         return _Target(key, None, body, group)
     source = Source(key)
-    tree, indices = source.tree, list[ast.expr]()
-    in_part = isinstance(tree, ast.Subscript) and isinstance(tree.value, ast.Subscript)
-    if in_part and isinstance(tree, ast.Subscript):
-        tree, indices = tree.value, indices_of(tree)
-    if not isinstance(tree, ast.Subscript) or not isinstance(tree.value, ast.Name):
-        raise Mistake(key.location, "expected a name, or a place such as out[i]")
-    leading = [tree.slice] if in_part else indices_of(tree)
-    stated = [source.part(index) for index in (*leading, *indices)]
-    return _Target(source.part(tree.value), stated, body, group, in_part)
+    match source.tree:
+        case ast.Subscript(ast.Name() as name) as place:
+            indices, in_part = indices_of(place), False
+        case ast.Subscript(ast.Subscript(ast.Name() as name, part)) as place:
+            indices, in_part = [part, *indices_of(place)], True
+        case _:
+            raise Mistake(key.location, "expected a name, or a place such as out[i]")
+    return _Target(source.part(name), [*map(source.part, indices)], body, group, in_part)
 
 
 class Targets:

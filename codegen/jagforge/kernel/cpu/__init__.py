@@ -17,6 +17,7 @@ from ..statements import Intrinsic, LoopKind, intrinsic
 from ..targets import CPU
 from .pieces import adding_to, in_pieces, with_running_sums
 from .prefetch import prefetch
+from .short_bags import split_short_bags
 from .sums import sum_in_pieces
 from .threads import BEGIN, END, WORKER, share_loops
 from .vectorize import use_vector_functions, vectorize
@@ -24,6 +25,7 @@ from .windows import open_windows
 
 PASSES: tuple[Pass, ...] = (
     prefetch,
+    split_short_bags,
     share_loops,
     open_windows,
     sum_in_pieces,
@@ -37,9 +39,8 @@ PASSES: tuple[Pass, ...] = (
 def recurrence_stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:
     """One thread runs all of an iteration, and asks for the next one's rows itself."""
     kernel = recurrence.lowered(op, recurrence.plan_of(op, step), CPU)
-    return through(
-        kernel, [run for run in PASSES if run not in (prefetch, share_loops, open_windows)]
-    )
+    left_out = (prefetch, split_short_bags, share_loops, open_windows)
+    return through(kernel, [run for run in PASSES if run not in left_out])
 
 
 def stages(op: Op, step: Step) -> Iterator[tuple[str, Kernel]]:

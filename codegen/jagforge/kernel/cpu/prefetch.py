@@ -36,7 +36,7 @@ from ..statements import (
 from .tensors import Tensors
 from .threads import BEGIN
 
-# (tensor, position): an entry of a tensor of indices, or 0 if there is none.
+# (tensor, position): an entry of a tensor of indices or of a list, or 0 if there is none.
 LOOK_AHEAD = Primitive("look_ahead", cpp=Syntax("jf::look_ahead({0}, {1})"))
 PREFETCH_LINE = intrinsic("simd::prefetch_line")  # (tensor, start of a row, column)
 _PREFETCH_NUMBER = intrinsic("simd::prefetch_number")  # (tensor, position)
@@ -142,7 +142,7 @@ class LoopAhead:
         rows = [loop for loop in self.loops if loop.kind is LoopKind.ROW]
         for store in (s for s in self.body if isinstance(s, Store) and rows):
             place = self.expanded(store.position)
-            is_gathered = place.op is p.LOAD and self.counter.name in place.reads
+            is_gathered = any(e.op is p.LOAD and self.counter.name in e.reads for e in walk(place))
             if is_gathered and (position := self.of(place, GATHER_AHEAD)):
                 yield Intrinsic(_PREFETCH_NUMBER, (store.tensor.stripped, position))
 
@@ -169,7 +169,11 @@ class LoopAhead:
         if expr.op is p.LOAD and (tensor := expr.args[0].stripped) in self.tensors.indices:
             position = self.of(expr.args[1], distance)
             return position and node(LOOK_AHEAD, Kind.UINT, tensor, position)
-        if expr.op not in _ARITHMETIC:
+        if expr.op is p.ENTRY and expr.args[0].stripped.op is p.NAME:
+            position = self.of(expr.args[1], distance)
+            return position and node(LOOK_AHEAD, Kind.UINT, expr.args[0].stripped, position)
+        is_prepared = expr.op in (p.DIV, p.MOD) and expr.args[1].kind is Kind.DIVIDER
+        if expr.op not in _ARITHMETIC and not is_prepared:
             return None
         operands = [found for arg in expr.args if (found := self.of(arg, distance))]
         if len(operands) < len(expr.args):

@@ -55,7 +55,8 @@ from .tensors import Tensors
 from .threads import SHARE
 from .vectors import Vectors, splat
 
-_LANES, _BLOCK, _TOTALS = map(intrinsic, ("lanes", "block", "totals"))
+_LANES, BLOCK, TOTALS = map(intrinsic, ("lanes", "block", "totals"))
+BLOCK_SIZE = intrinsic("block.kSize")
 _TOTAL = intrinsic("total", kind=Kind.REAL)
 _GROUP, _GROUP_SIZE = (intrinsic(name, kind=Kind.INT) for name in ("group", "simd::kGroup"))
 _STORE_IN_ROW = Syntax("{0:9}.store_in_row")
@@ -64,7 +65,7 @@ _UNITS = {LoopKind.ROW: "columns", LoopKind.PARALLEL: "parts", LoopKind.PADDED: 
 
 
 def vectorize(kernel: Kernel) -> Kernel:
-    return replace(kernel, body=rewritten(_Vectorizer(kernel).block(kernel.body), _with_copies))
+    return replace(kernel, body=rewritten(Vectorizer(kernel).block(kernel.body), _with_copies))
 
 
 def _with_copies(shared: Statement) -> Iterator[Statement]:
@@ -101,7 +102,7 @@ def use_vector_functions(kernel: Kernel) -> Kernel:
     return replace(kernel, body=mapped(kernel.body, rewriter(rule)))
 
 
-class _Vectorizer:
+class Vectorizer:
     def __init__(self, kernel: Kernel) -> None:
         self.names, self.tensors = kernel.names, Tensors(kernel)
         self.loaded = {e.args[0].stripped for e in nodes_in(kernel.body) if e.op is p.LOAD}
@@ -114,7 +115,7 @@ class _Vectorizer:
         match statement:
             case Loop(total=Total(width=Expr() as width) as total):
                 yield from self._sum_of_rows(statement, total, width)
-            case Loop() if self._fits_lanes(statement):
+            case Loop() if self.fits_lanes(statement):
                 yield self._in_lanes(statement)
             case Loop(body=(*setup, Loop() as row, Assign(place, value))) if self._fits_groups(
                 statement, setup, row, value
@@ -123,7 +124,7 @@ class _Vectorizer:
             case _:
                 yield with_blocks(statement, self.block)
 
-    def _fits_lanes(self, loop: Loop) -> bool:
+    def fits_lanes(self, loop: Loop) -> bool:
         def fits(statement: Statement) -> bool:
             match statement:
                 case Define(mutable=False):
@@ -140,7 +141,7 @@ class _Vectorizer:
 
         return loop.kind in _UNITS and all(map(fits, loop.body))
 
-    def _lanes(self, loop: Loop, lanes: Expr = _LANES, total: Expr | None = None) -> Block:
+    def lanes(self, loop: Loop, lanes: Expr = _LANES, total: Expr | None = None) -> Block:
         """The body of a loop that fits lanes. With `total`, that register takes its terms."""
         vectors = Vectors(loop.counter, lanes, self.tensors, self.flags)
 
@@ -175,7 +176,7 @@ class _Vectorizer:
         return tuple(new for statement in loop.body for new in convert(statement))
 
     def _in_lanes(self, loop: Loop) -> Intrinsic:
-        is_row, body = loop.kind is LoopKind.ROW, self._lanes(loop)
+        is_row, body = loop.kind is LoopKind.ROW, self.lanes(loop)
         unit, ends = _UNITS[loop.kind], (loop.stop,) if is_row else (loop.start, loop.stop)
         if loop.total is None:
             return Intrinsic(intrinsic(f"simd::for_{unit}"), ends, (("auto", _LANES),), body)
@@ -185,7 +186,7 @@ class _Vectorizer:
     def _fits_groups(self, loop: Loop, setup: list[Statement], row: Loop, value: Expr) -> bool:
         """Whether it fills a table with reductions of cheap rows that all have one width."""
         if not (
-            loop.kind is LoopKind.PARALLEL and row.kind is LoopKind.ROW and self._fits_lanes(row)
+            loop.kind is LoopKind.PARALLEL and row.kind is LoopKind.ROW and self.fits_lanes(row)
         ):
             return False
         return (
@@ -214,7 +215,7 @@ class _Vectorizer:
             intrinsic(f"simd::reduce_group<{CPU.reducer(row.total.reducer)}>"),
             (intrinsic("&{0}", element(table, _GROUP)), row.stop),
             (("Vec", _TOTAL), ("auto", _LANES), ("int", K)),
-            mapped(self._lanes(row), substituter(each)),
+            mapped(self.lanes(row), substituter(each)),
         )
         body: Block = (
             *(Allocate(array, Space.REGISTERS) for array in arrays.values()),
@@ -235,26 +236,32 @@ class _Vectorizer:
             yield replace(loop, body=self.block(loop.body), total=None)
             return
 
-        def in_block(statement: Statement) -> Statement:
-            match statement:
-                case Loop():
-                    body = self._lanes(statement, element(_BLOCK, K), element(_TOTALS, K))
-                    return unrolled(intrinsic("block.kSize"), *body)
-                case Intrinsic(args=(start, _)):  # a prefetch, which now needs only these columns
-                    return replace(statement, args=(start, _BLOCK))
-                case If(body=body):
-                    return replace(statement, body=tuple(map(in_block, body)))
-            return statement
-
-        nodes = [e for e in nodes_in(row.body) if e.column and e.op not in (LOCAL, ELEMENT)]
-        is_large = len(nodes) > _MOST_NODES_IN_A_LARGE_BLOCK
-        most_vectors = 2 if is_large or any(map(is_function, nodes_in(loop.body))) else 8
         yield Intrinsic(
-            intrinsic(f"simd::reduce_blocks<{CPU.reducer(total.reducer)}, {most_vectors}>"),
+            intrinsic(f"simd::reduce_blocks<{CPU.reducer(total.reducer)}, {most_vectors(loop)}>"),
             (total.name, loop.start, loop.stop, width),
-            (("auto", _BLOCK), ("Vec*", _TOTALS), ("i64", loop.counter)),
-            tuple(map(in_block, loop.body)),
+            (("auto", BLOCK), ("Vec*", TOTALS), ("i64", loop.counter)),
+            tuple(map(self.in_block, loop.body)),
         )
+
+    def in_block(self, statement: Statement) -> Statement:
+        """A statement of a sum of rows, for one block of columns."""
+        match statement:
+            case Loop():
+                body = self.lanes(statement, element(BLOCK, K), element(TOTALS, K))
+                return unrolled(BLOCK_SIZE, *body)
+            case Intrinsic(args=(start, _)):  # a prefetch, which now needs only these columns
+                return replace(statement, args=(start, BLOCK))
+            case If(body=body):
+                return replace(statement, body=tuple(map(self.in_block, body)))
+        return statement
+
+
+def most_vectors(loop: Loop) -> int:
+    """Of a block of a sum of rows. More would not leave its terms enough registers."""
+    *_, row = loops_in(loop.body)
+    nodes = [e for e in nodes_in(row.body) if e.column and e.op not in (LOCAL, ELEMENT)]
+    is_large = len(nodes) > _MOST_NODES_IN_A_LARGE_BLOCK
+    return 2 if is_large or any(map(is_function, nodes_in(loop.body))) else 8
 
 
 def _defined(loop: Loop) -> list[Expr]:

@@ -137,6 +137,7 @@ def _check_cuda() -> list[str]:
 
     from .cover import ALL_OPS, cover
     from .machine_rules import RULES, TILE_RULES, broken
+    from .table_kernels import table_kernels
     from .tensor_cores import tile_kernels
 
     if not toolchain.nvcc():
@@ -146,6 +147,7 @@ def _check_cuda() -> list[str]:
     users = cached_package(read_spec(USERS_OPS))
     held = [k for package in (PACKAGE, users) for k in check_kernels(package, [ARCHITECTURE])]
     found += {kernel.symbol: kernel for kernel in held}.values()  # both have the runtime's
+    found += table_kernels(ARCHITECTURE)
     tiles = tile_kernels(ARCHITECTURE, FURTHER_ARCHITECTURES)
     found += tiles
     for architecture, count in Counter(kernel.architecture for kernel in found).items():

@@ -85,6 +85,7 @@ def plan(rehearsal: bool) -> list[Round]:
     python = sys.executable
     # An import goes on with the CPU ops after a failed CUDA build, where report_cuda() raises.
     build = "import jagforge_ops" if rehearsal else "import devtools.trial as t; t.report_cuda()"
+    build += "; import benchmarks.gpu.embeddings as e; e.load()"
     benchmark = (python, "-m", "benchmarks", "--seconds", "0.2")
     return [
         Round([Stage("build", (python, "-c", build), "smoke.log", device)]),

@@ -45,7 +45,7 @@ class Goal:
     """
 
     name: str
-    op: str
+    op: str | Callable[[], Function]  # the name of a shipped op, or what makes a function
     mode: Mode
     arguments: Callable[[], Arguments]
     plain: Function

@@ -21,11 +21,11 @@ import jagforge_ops
 from jagforge.timing import Contenders, copy_of, cuda_events, race, wall_clock
 
 from ..row_workloads import Function
-from . import moves, products, rows
+from . import embeddings, moves, products, rows
 from .agreement import require_agreement
 from .goal import DEVICE, REHEARSAL, Arguments, Goal, Mode, converted, tensors_in
 
-GOALS = {goal.name: goal for goal in (*moves.GOALS, *rows.GOALS, *products.GOALS)}
+GOALS = {goal.name: goal for own in (moves, rows, products, embeddings) for goal in own.GOALS}
 
 _PROFILED_CALLS = 1 if REHEARSAL else 5
 
@@ -66,7 +66,8 @@ def _workload(goal: Goal) -> Iterator[tuple[Arguments, Call]]:
         torch.manual_seed(0)
         with torch.device(DEVICE):
             arguments = goal.arguments()
-        yield arguments, call_of(getattr(torch.ops.jagforge, goal.op), arguments, goal.mode)
+        op = getattr(torch.ops.jagforge, goal.op) if isinstance(goal.op, str) else goal.op()
+        yield arguments, call_of(op, arguments, goal.mode)
 
 
 def _hold_to_plain(goal: Goal, arguments: Arguments, found: Any) -> None:
@@ -155,7 +156,7 @@ def kernel_times(name: str) -> Iterator[list[tuple[float, float, str]]]:
     found = [
         (event.cpu_time_total if REHEARSAL else event.device_time_total, event.count, event.key)
         for event in profiler.key_averages()
-        if ("jagforge::" in event.key if REHEARSAL else event.device_type == DeviceType.CUDA)
+        if (event.key.startswith("jagforge") if REHEARSAL else event.device_type == DeviceType.CUDA)
     ]
     if not found:
         raise RuntimeError("torch's profiler has recorded no kernel")

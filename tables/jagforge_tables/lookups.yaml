@@ -121,7 +121,7 @@ ops:
       with `averages`, its share of the bag. The bags come in blocks. The first of block `f` has its
       gradient at `origins[f]`, and each other `strides[f]` further on.
     args:
-      ids: *ids
+      ids: {type: Tensor, dtype: index, shape: [N], holds: index below span}
       offsets: *offsets
       span: {type: SymInt, holds: at least 0}
       tables: *per_feature
@@ -142,7 +142,7 @@ ops:
       - segment_map:
           for: [k in K, "i in N, len(segment(offsets, k)) at a time"]
           write:
-            keys: wrap(first_keys[k] + ids[i])
+            keys: first_keys[k] + ids[i]
             places: bag_places[k]
             shares: 1.0 / len(segment(offsets, k))
     examples:

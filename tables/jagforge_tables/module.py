@@ -75,6 +75,7 @@ class EmbeddingTables(nn.Module):
         skipped = torch.empty(1, dtype=torch.int64, device=device)
         self.register_buffer("skipped_ids", skipped, persistent=False)
         self._stepper = optimizer or (None if frozen else Optimizer("sgd"))
+        self._version_read = 0
         self._load_kernels()
         self._prefer_huge_pages()
         self.reset_parameters()
@@ -181,6 +182,8 @@ class EmbeddingTables(nn.Module):
         """
         if weights is not None and self.pooling is None:
             raise ValueError("weights need pooling")
+        if not torch.compiler.is_compiling():
+            self._refuse_stale_recomputation()
         blocks = self._blocks(offsets, batch_sizes)
         if self.pooling is None:
             offsets, blocks = _one_bag_each(offsets, blocks)
@@ -197,6 +200,18 @@ class EmbeddingTables(nn.Module):
         if self.pooling is not None and not is_variable:
             found = found.view(blocks.batches[0], blocks.strides[0])
         return found.to(self.output_dtype or self.weight.dtype)
+
+    def _refuse_stale_recomputation(self) -> None:
+        """Activation checkpointing repeats a call during backward, and needs the same result."""
+        if self.optimizer is None or self.weight.is_inference():
+            return
+        if torch._C._current_graph_task_id() < 0:
+            self._version_read = self.weight._version
+        elif self._version_read != self.weight._version:
+            raise RuntimeError(
+                "this lookup is recomputed after the backward of another has updated the tables, "
+                "so its gradients would be wrong; call the tables outside the checkpoint"
+            )
 
     def _blocks(self, offsets: Tensor, sizes: Sequence[Sequence[int]] | None) -> batches.Blocks:
         widths, bags = [self._widths[t] for t in self.features], offsets.numel() - 1

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops c303d36b64dd1d5bc937]"
+_PACKAGE = "[jagforge_ops 02dfdb4970e4d01b9c44]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

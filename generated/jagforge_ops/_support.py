@@ -5,6 +5,7 @@ from __future__ import annotations
 
 import functools
 import importlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -184,6 +185,14 @@ def product(values: Sequence[Any], first: int, last: int) -> Any:
 
 def largest(values: Sequence[Any]) -> Any:
     return functools.reduce(torch.sym_max, values, 0)
+
+
+def starts_of(sizes: Sequence[Any]) -> list[Any]:
+    return [*itertools.accumulate(sizes, initial=0)][:-1]
+
+
+def fraction_bits(tensor: torch.Tensor) -> int:
+    return round(-math.log2(torch.finfo(tensor.dtype).eps))
 
 
 def wrapped(value: Any, unsigned: bool) -> Any:

@@ -9,7 +9,7 @@ namespace jagforge_ops::steps {
 
 void op__backward__add_position_embeddings_9_rows(jf::Device& device, i64 P_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grad_sums_, const jf::Tensor& grouped_, bool in_double) {
   const kernels::op__backward__add_position_embeddings_9_rows::Operands operands = {P_, D_, grad_table_, starts_, grad_sums_, grouped_};
-  const i64 bytes = jf::bytes_touched({grad_table_, starts_, grad_sums_, grouped_}, {}, {}, 1);
+  const i64 bytes = jf::bytes_touched({grad_table_, starts_}, {grouped_}, {grad_sums_}, 1);
   const jf::Work work = {P_, bytes, 2};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_table_, grad_sums_}, {});

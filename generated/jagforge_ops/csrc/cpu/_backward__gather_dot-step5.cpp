@@ -9,7 +9,7 @@ namespace jagforge_ops::steps {
 
 void op__backward__gather_dot_5_rows(jf::Device& device, i64 R_, i64 D_, const jf::Tensor& grad_table_, const jf::Tensor& starts_, const jf::Tensor& grouped_, const jf::Tensor& queries_, const jf::Tensor& grouped2_, bool in_double) {
   const kernels::op__backward__gather_dot_5_rows::Operands operands = {R_, D_, grad_table_, starts_, grouped_, queries_, grouped2_};
-  const i64 bytes = jf::bytes_touched({grad_table_, starts_, grouped_, queries_, grouped2_}, {}, {}, 1);
+  const i64 bytes = jf::bytes_touched({grad_table_, starts_, grouped_}, {grouped2_}, {queries_}, 1);
   const jf::Work work = {R_, bytes, 2};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_table_, queries_}, {});

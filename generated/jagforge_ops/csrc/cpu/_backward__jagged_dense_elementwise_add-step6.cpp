@@ -9,7 +9,7 @@ namespace jagforge_ops::steps {
 
 void op__backward__jagged_dense_elementwise_add_6_rows(jf::Device& device, i64 N_, i64 D_, const jf::Tensor& grad_x_values_, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, const jf::Ints& outer_, const jf::Tensor& grouped2_, i64 M_, const jf::Tensor& grouped3_, bool in_double) {
   const kernels::op__backward__jagged_dense_elementwise_add_6_rows::Operands operands = {N_, D_, grad_x_values_, starts_, grad_out_, grouped_, outer_, grouped2_, M_, grouped3_};
-  const i64 bytes = jf::bytes_touched({grad_x_values_, starts_, grad_out_, grouped_, grouped2_, grouped3_}, {}, {}, 1);
+  const i64 bytes = jf::bytes_touched({grad_x_values_, starts_}, {grouped_, grouped2_, grouped3_}, {grad_out_}, 1);
   const jf::Work work = {N_, bytes, 4};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_x_values_, grad_out_}, {});

@@ -9,7 +9,7 @@ namespace jagforge_ops::steps {
 
 void op__backward__jagged_dense_elementwise_add_jagged_output_9_rows(jf::Device& device, i64 B_, const jf::Ints& outer_, i64 M_, i64 D_, const jf::Tensor& grad_y_, const jf::Tensor& starts_, const jf::Tensor& grad_out_, const jf::Tensor& grouped_, bool in_double) {
   const kernels::op__backward__jagged_dense_elementwise_add_jagged_output_9_rows::Operands operands = {B_, outer_, M_, D_, grad_y_, starts_, grad_out_, grouped_};
-  const i64 bytes = jf::bytes_touched({grad_y_, starts_, grad_out_, grouped_}, {}, {}, 1);
+  const i64 bytes = jf::bytes_touched({grad_y_, starts_}, {grouped_}, {grad_out_}, 1);
   const jf::Work work = {B_ * jf::product(outer_, 0, INT64_MAX) * M_, bytes, 2};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {grad_y_, grad_out_}, {});

@@ -9,7 +9,7 @@ namespace jagforge_ops::steps {
 
 void op_gather_pool_3_rows(jf::Device& device, i64 B_, i64 D_, const jf::Tensor& pooled_, const jf::Tensor& offsets_, const jf::Tensor& weights_, const jf::Tensor& table_, const jf::Tensor& ids_, bool in_double) {
   const kernels::op_gather_pool_3_rows::Operands operands = {B_, D_, pooled_, offsets_, weights_, table_, ids_};
-  const i64 bytes = jf::bytes_touched({pooled_, offsets_, weights_, table_, ids_}, {}, {}, 1);
+  const i64 bytes = jf::bytes_touched({pooled_, offsets_, weights_}, {ids_}, {table_}, 1);
   const jf::Work work = {B_, bytes, 3};
   if (in_double) jf::compute_in_double(device, operands, work);
   if (!in_double) jf::compute_in_float<float, jf::Half, jf::BFloat16>(device, operands, work, {pooled_, table_}, {});

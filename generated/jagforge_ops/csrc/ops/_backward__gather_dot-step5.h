@@ -45,19 +45,34 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
     for (i64 row2_ = begin; row2_ < end; ++row2_) {
       const i64 term3_start_ = starts_[row2_ + 1];
       const i64 term3_stop_ = starts_[row2_ + 2];
-      const auto queries_sum_ = worker.table<real>(0, 0, D_);
-      worker.reduce_rows<simd::Sum>(term3_start_, term3_stop_, queries_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> queries_sum_) JF_CHUNK {
-        const auto grouped2__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped2_, 0, first, last);
-        simd::reduce_blocks<simd::Sum, 8>(queries_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term3_) JF_LAMBDA {
-          queries_.prefetch(u64(grouped2__window_[term3_ + jf::kGatherAhead]) * D_, block);
-          const real grouped_at_ = real(grouped_[term3_]);
-          const i64 grouped2_at_ = grouped2__window_[term3_];
-          JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(grouped_at_), queries_.load(grouped2_at_ * D_, block[k]), totals[k]);
+      if (simd::is_short_bag(term3_start_, term3_stop_, D_)) {
+        simd::with_totals<simd::Sum, 8>(D_, [&](auto block, Vec* totals) JF_LAMBDA {
+          for (i64 term3_ = term3_start_; term3_ < term3_stop_; ++term3_) {
+            queries_.prefetch(jf::look_ahead(grouped2_, term3_ + jf::kGatherAhead) * D_, block);
+            const real grouped_at_ = real(grouped_[term3_]);
+            const i64 grouped2_at_ = grouped2_[term3_];
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(grouped_at_), queries_.load(grouped2_at_ * D_, block[k]), totals[k]);
+          }
+          JF_EACH(k, block.kSize) {
+            const auto queries_sum_ = simd::as_table(totals[k], block[k]);
+            grad_table_.store_in_row(row2_ * D_, D_, block[k], simd::load(queries_sum_, block[k]));
+          }
         });
-      });
-      simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        grad_table_.store_in_row(row2_ * D_, D_, lanes, simd::load(queries_sum_, lanes));
-      });
+      } else {
+        const auto queries_sum_ = worker.table<real>(0, 0, D_);
+        worker.reduce_rows<simd::Sum>(term3_start_, term3_stop_, queries_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> queries_sum_) JF_CHUNK {
+          const auto grouped2__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped2_, 0, first, last);
+          simd::reduce_blocks<simd::Sum, 8>(queries_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term3_) JF_LAMBDA {
+            queries_.prefetch(u64(grouped2__window_[term3_ + jf::kGatherAhead]) * D_, block);
+            const real grouped_at_ = real(grouped_[term3_]);
+            const i64 grouped2_at_ = grouped2__window_[term3_];
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(grouped_at_), queries_.load(grouped2_at_ * D_, block[k]), totals[k]);
+          });
+        });
+        simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+          grad_table_.store_in_row(row2_ * D_, D_, lanes, simd::load(queries_sum_, lanes));
+        });
+      }
     }
   });
 }

@@ -45,19 +45,34 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
     for (i64 row2_ = begin; row2_ < end; ++row2_) {
       const i64 term3_start_ = starts_[row2_ + 1];
       const i64 term3_stop_ = starts_[row2_ + 2];
-      const auto grad_pooled_sum_ = worker.table<real>(0, 0, D_);
-      worker.reduce_rows<simd::Sum>(term3_start_, term3_stop_, grad_pooled_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_pooled_sum_) JF_CHUNK {
-        const auto grouped__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped_, 0, first, last);
-        simd::reduce_blocks<simd::Sum, 8>(grad_pooled_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term3_) JF_LAMBDA {
-          grad_pooled_.prefetch(u64(grouped__window_[term3_ + jf::kGatherAhead]) * D_, block);
-          const i64 grouped_at_ = grouped__window_[term3_];
-          const real grouped2_at_ = real(grouped2_[term3_]);
-          JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_pooled_.load(grouped_at_ * D_, block[k]), simd::splat(grouped2_at_), totals[k]);
+      if (simd::is_short_bag(term3_start_, term3_stop_, D_)) {
+        simd::with_totals<simd::Sum, 8>(D_, [&](auto block, Vec* totals) JF_LAMBDA {
+          for (i64 term3_ = term3_start_; term3_ < term3_stop_; ++term3_) {
+            grad_pooled_.prefetch(jf::look_ahead(grouped_, term3_ + jf::kGatherAhead) * D_, block);
+            const i64 grouped_at_ = grouped_[term3_];
+            const real grouped2_at_ = real(grouped2_[term3_]);
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_pooled_.load(grouped_at_ * D_, block[k]), simd::splat(grouped2_at_), totals[k]);
+          }
+          JF_EACH(k, block.kSize) {
+            const auto grad_pooled_sum_ = simd::as_table(totals[k], block[k]);
+            grad_table_.store_in_row(row2_ * D_, D_, block[k], simd::load(grad_pooled_sum_, block[k]));
+          }
         });
-      });
-      simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        grad_table_.store_in_row(row2_ * D_, D_, lanes, simd::load(grad_pooled_sum_, lanes));
-      });
+      } else {
+        const auto grad_pooled_sum_ = worker.table<real>(0, 0, D_);
+        worker.reduce_rows<simd::Sum>(term3_start_, term3_stop_, grad_pooled_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_pooled_sum_) JF_CHUNK {
+          const auto grouped__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped_, 0, first, last);
+          simd::reduce_blocks<simd::Sum, 8>(grad_pooled_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term3_) JF_LAMBDA {
+            grad_pooled_.prefetch(u64(grouped__window_[term3_ + jf::kGatherAhead]) * D_, block);
+            const i64 grouped_at_ = grouped__window_[term3_];
+            const real grouped2_at_ = real(grouped2_[term3_]);
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_pooled_.load(grouped_at_ * D_, block[k]), simd::splat(grouped2_at_), totals[k]);
+          });
+        });
+        simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+          grad_table_.store_in_row(row2_ * D_, D_, lanes, simd::load(grad_pooled_sum_, lanes));
+        });
+      }
     }
   });
 }

@@ -52,22 +52,38 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
     for (i64 row2_ = begin; row2_ < end; ++row2_) {
       const i64 term4_start_ = starts_[row2_ + 1];
       const i64 term4_stop_ = starts_[row2_ + 2];
-      const auto grad_out_sum_ = worker.table<real>(0, 0, D_);
-      worker.reduce_rows<simd::Sum>(term4_start_, term4_stop_, grad_out_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_CHUNK {
-        const auto grouped__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped_, 0, first, last);
-        const auto grouped2__window_ = simd::window<i64, jf::kGatherAhead>(worker, 2, grouped2_, 0, first, last);
-        const auto grouped3__window_ = simd::window<i64, jf::kGatherAhead>(worker, 3, grouped3_, 0, first, last);
-        simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term4_) JF_LAMBDA {
-          grad_out_.prefetch(((u64(grouped__window_[term4_ + jf::kGatherAhead]) * outer_product_ + u64(grouped2__window_[term4_ + jf::kGatherAhead])) * M_ + u64(grouped3__window_[term4_ + jf::kGatherAhead])) * D_, block);
-          const i64 grouped_at_ = grouped__window_[term4_];
-          const i64 grouped2_at_ = grouped2__window_[term4_];
-          const i64 grouped3_at_ = grouped3__window_[term4_];
-          JF_EACH(k, block.kSize) totals[k] = totals[k] + grad_out_.load(((grouped_at_ * outer_product_ + grouped2_at_) * M_ + grouped3_at_) * D_, block[k]);
+      if (simd::is_short_bag(term4_start_, term4_stop_, D_)) {
+        simd::with_totals<simd::Sum, 8>(D_, [&](auto block, Vec* totals) JF_LAMBDA {
+          for (i64 term4_ = term4_start_; term4_ < term4_stop_; ++term4_) {
+            grad_out_.prefetch(((jf::look_ahead(grouped_, term4_ + jf::kGatherAhead) * outer_product_ + jf::look_ahead(grouped2_, term4_ + jf::kGatherAhead)) * M_ + jf::look_ahead(grouped3_, term4_ + jf::kGatherAhead)) * D_, block);
+            const i64 grouped_at_ = grouped_[term4_];
+            const i64 grouped2_at_ = grouped2_[term4_];
+            const i64 grouped3_at_ = grouped3_[term4_];
+            JF_EACH(k, block.kSize) totals[k] = totals[k] + grad_out_.load(((grouped_at_ * outer_product_ + grouped2_at_) * M_ + grouped3_at_) * D_, block[k]);
+          }
+          JF_EACH(k, block.kSize) {
+            const auto grad_out_sum_ = simd::as_table(totals[k], block[k]);
+            grad_x_values_.store_in_row(row2_ * D_, D_, block[k], simd::load(grad_out_sum_, block[k]));
+          }
         });
-      });
-      simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        grad_x_values_.store_in_row(row2_ * D_, D_, lanes, simd::load(grad_out_sum_, lanes));
-      });
+      } else {
+        const auto grad_out_sum_ = worker.table<real>(0, 0, D_);
+        worker.reduce_rows<simd::Sum>(term4_start_, term4_stop_, grad_out_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_CHUNK {
+          const auto grouped__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped_, 0, first, last);
+          const auto grouped2__window_ = simd::window<i64, jf::kGatherAhead>(worker, 2, grouped2_, 0, first, last);
+          const auto grouped3__window_ = simd::window<i64, jf::kGatherAhead>(worker, 3, grouped3_, 0, first, last);
+          simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term4_) JF_LAMBDA {
+            grad_out_.prefetch(((u64(grouped__window_[term4_ + jf::kGatherAhead]) * outer_product_ + u64(grouped2__window_[term4_ + jf::kGatherAhead])) * M_ + u64(grouped3__window_[term4_ + jf::kGatherAhead])) * D_, block);
+            const i64 grouped_at_ = grouped__window_[term4_];
+            const i64 grouped2_at_ = grouped2__window_[term4_];
+            const i64 grouped3_at_ = grouped3__window_[term4_];
+            JF_EACH(k, block.kSize) totals[k] = totals[k] + grad_out_.load(((grouped_at_ * outer_product_ + grouped2_at_) * M_ + grouped3_at_) * D_, block[k]);
+          });
+        });
+        simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+          grad_x_values_.store_in_row(row2_ * D_, D_, lanes, simd::load(grad_out_sum_, lanes));
+        });
+      }
     }
   });
 }

@@ -49,19 +49,34 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
     for (i64 row2_ = begin; row2_ < end; ++row2_) {
       const i64 term2_start_ = starts_[row2_ + 1];
       const i64 term2_stop_ = starts_[row2_ + 2];
-      const auto grad_out_sum_ = worker.table<real>(0, 0, D_);
-      worker.reduce_rows<simd::Sum>(term2_start_, term2_stop_, grad_out_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_CHUNK {
-        const auto grouped__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped_, 0, first, last);
-        simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term2_) JF_LAMBDA {
-          grad_out_.prefetch(u64(grouped__window_[term2_ + jf::kGatherAhead]) * D_, block);
-          x_values_.prefetch(u64(grouped__window_[term2_ + jf::kGatherAhead]) * D_, block);
-          const i64 grouped_at_ = grouped__window_[term2_];
-          JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(grouped_at_ * D_, block[k]), x_values_.load(grouped_at_ * D_, block[k]), totals[k]);
+      if (simd::is_short_bag(term2_start_, term2_stop_, D_)) {
+        simd::with_totals<simd::Sum, 8>(D_, [&](auto block, Vec* totals) JF_LAMBDA {
+          for (i64 term2_ = term2_start_; term2_ < term2_stop_; ++term2_) {
+            grad_out_.prefetch(jf::look_ahead(grouped_, term2_ + jf::kGatherAhead) * D_, block);
+            x_values_.prefetch(jf::look_ahead(grouped_, term2_ + jf::kGatherAhead) * D_, block);
+            const i64 grouped_at_ = grouped_[term2_];
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(grouped_at_ * D_, block[k]), x_values_.load(grouped_at_ * D_, block[k]), totals[k]);
+          }
+          JF_EACH(k, block.kSize) {
+            const auto grad_out_sum_ = simd::as_table(totals[k], block[k]);
+            grad_y_.store_in_row(row2_ * D_, D_, block[k], simd::load(grad_out_sum_, block[k]));
+          }
         });
-      });
-      simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        grad_y_.store_in_row(row2_ * D_, D_, lanes, simd::load(grad_out_sum_, lanes));
-      });
+      } else {
+        const auto grad_out_sum_ = worker.table<real>(0, 0, D_);
+        worker.reduce_rows<simd::Sum>(term2_start_, term2_stop_, grad_out_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> grad_out_sum_) JF_CHUNK {
+          const auto grouped__window_ = simd::window<i64, jf::kGatherAhead>(worker, 1, grouped_, 0, first, last);
+          simd::reduce_blocks<simd::Sum, 8>(grad_out_sum_, first, last, D_, [&](auto block, Vec* totals, i64 term2_) JF_LAMBDA {
+            grad_out_.prefetch(u64(grouped__window_[term2_ + jf::kGatherAhead]) * D_, block);
+            x_values_.prefetch(u64(grouped__window_[term2_ + jf::kGatherAhead]) * D_, block);
+            const i64 grouped_at_ = grouped__window_[term2_];
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(grad_out_.load(grouped_at_ * D_, block[k]), x_values_.load(grouped_at_ * D_, block[k]), totals[k]);
+          });
+        });
+        simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+          grad_y_.store_in_row(row2_ * D_, D_, lanes, simd::load(grad_out_sum_, lanes));
+        });
+      }
     }
   });
 }

@@ -45,20 +45,35 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
     for (i64 b_ = begin; b_ < end; ++b_) {
       const i64 i_start_ = offsets_[b_];
       const i64 i_stop_ = offsets_[b_ + 1];
-      const auto table_sum_ = worker.table<real>(0, 0, D_);
-      worker.reduce_rows<simd::Sum>(i_start_, i_stop_, table_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> table_sum_) JF_CHUNK {
-        const auto weights_window_ = simd::window<real>(worker, 1, weights_, 0, first, last);
-        const auto ids_window_ = simd::window<i64, jf::kGatherAhead>(worker, 2, ids_, 0, first, last);
-        simd::reduce_blocks<simd::Sum, 8>(table_sum_, first, last, D_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
-          table_.prefetch(u64(ids_window_[i_ + jf::kGatherAhead]) * D_, block);
-          const real weights_if_ = weights_.present ? weights_window_[i_] : real(1.0);
-          const i64 ids_at_ = ids_window_[i_];
-          JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(weights_if_), table_.load(ids_at_ * D_, block[k]), totals[k]);
+      if (simd::is_short_bag(i_start_, i_stop_, D_)) {
+        simd::with_totals<simd::Sum, 8>(D_, [&](auto block, Vec* totals) JF_LAMBDA {
+          for (i64 i_ = i_start_; i_ < i_stop_; ++i_) {
+            table_.prefetch(jf::look_ahead(ids_, i_ + jf::kGatherAhead) * D_, block);
+            const real weights_if_ = weights_.present ? real(weights_[i_]) : real(1.0);
+            const i64 ids_at_ = ids_[i_];
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(weights_if_), table_.load(ids_at_ * D_, block[k]), totals[k]);
+          }
+          JF_EACH(k, block.kSize) {
+            const auto table_sum_ = simd::as_table(totals[k], block[k]);
+            pooled_.store_in_row(b_ * D_, D_, block[k], simd::load(table_sum_, block[k]));
+          }
         });
-      });
-      simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
-        pooled_.store_in_row(b_ * D_, D_, lanes, simd::load(table_sum_, lanes));
-      });
+      } else {
+        const auto table_sum_ = worker.table<real>(0, 0, D_);
+        worker.reduce_rows<simd::Sum>(i_start_, i_stop_, table_sum_, D_, [=](jf::Worker& worker, i64 first, i64 last, jf::Table<real> table_sum_) JF_CHUNK {
+          const auto weights_window_ = simd::window<real>(worker, 1, weights_, 0, first, last);
+          const auto ids_window_ = simd::window<i64, jf::kGatherAhead>(worker, 2, ids_, 0, first, last);
+          simd::reduce_blocks<simd::Sum, 8>(table_sum_, first, last, D_, [&](auto block, Vec* totals, i64 i_) JF_LAMBDA {
+            table_.prefetch(u64(ids_window_[i_ + jf::kGatherAhead]) * D_, block);
+            const real weights_if_ = weights_.present ? weights_window_[i_] : real(1.0);
+            const i64 ids_at_ = ids_window_[i_];
+            JF_EACH(k, block.kSize) totals[k] = simd::fma(simd::splat(weights_if_), table_.load(ids_at_ * D_, block[k]), totals[k]);
+          });
+        });
+        simd::for_columns(D_, [&](auto lanes) JF_LAMBDA {
+          pooled_.store_in_row(b_ * D_, D_, lanes, simd::load(table_sum_, lanes));
+        });
+      }
     }
   });
 }

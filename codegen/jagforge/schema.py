@@ -8,7 +8,7 @@ from typing import Any
 
 from . import dtypes
 from .frontend import arguments, holds, op, replacements, results
-from .frontend.include import FILE_KEYS, FORMAT
+from .frontend.include import FILE_KEYS, FORMAT, PACKAGE_KEYS
 from .frontend.patterns import BUILT_IN, cumulative, user
 from .frontend.step import TOTAL_KEYS
 from .ir.graph import KINDS
@@ -77,7 +77,7 @@ def json_schema() -> str:
     }
     in_file = {
         "format": {"enum": [int(FORMAT), FORMAT]},
-        "include": _one_or_more({"type": "string"}),
+        "include": _one_or_more({"anyOf": [{"type": "string"}, _entry(PACKAGE_KEYS, {})]}),
         "dtypes": _named(dtype),
         "patterns": _named(_entry(user.KEYS, in_pattern)),
         "ops": _named(_entry(op.KEYS, in_op)),

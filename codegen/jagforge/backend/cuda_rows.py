@@ -40,6 +40,7 @@ from .cpp import CppPrinter, dtype_constant
 
 _ROWS_IN_128_REGISTERS = 7
 _ROWS_FOR_TURNS = 1
+_ROWS_FOR_SLICES = 1  # their starts and widths, which other rows have as constants
 _BYTES = {Kind.REAL: 0, Kind.BOOL: 1, Kind.SUM: 16}  # a format knows those of a real; others are 8
 
 
@@ -121,7 +122,8 @@ def _launch(nest: Nest, lowered: Kernel, kernel: Kernel, host: Host, in_order: b
         "inner_stores": any(loop.op is tree.EACH for loop in nest.shared),
     }
     rows = rows_in_a_turn(kernel.body)
-    held = _rows_held(lowered.body, 1 + _ROWS_FOR_TURNS * bool(rows))
+    for_slices = _ROWS_FOR_SLICES * slices.any_in(nest.root)
+    held = _rows_held(lowered.body, 1 + _ROWS_FOR_TURNS * bool(rows) + for_slices)
     return Launch(
         members=[
             f"{cpp.type(value)} {cpp(value)}" for value in (*inputs, *kernel.dividers.values())

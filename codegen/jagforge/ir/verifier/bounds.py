@@ -15,6 +15,7 @@ from ..analysis import needed
 from ..expr import Expr, Kind, rewrite, walk
 from ..graph import Bind, Check, Op, Statement, Total, reads
 from ..printer import shown
+from ..slices import STARTS
 from ..step import Step
 from . import accesses, claims
 from .known import NOTHING, Goal, Known, established, in_range
@@ -68,6 +69,8 @@ def _established_by(statement: Statement) -> Expr:
             return p.test(p.EQ, p.name(name, Kind.INT), value)
         case Bind(name, value, None) if value.kind is Kind.BOOL:
             return p.choice(p.name(name, Kind.BOOL), value, p.negation(value))
+        case Bind(name, value, None) if value.op is STARTS:
+            return _has_entries(name, p.measure(p.COUNT, value.args[0]))
         case Bind(name, value, Expr() as each):
             entry = p.test(p.EQ, p.measure(p.ENTRY, p.name(name, Kind.INTS), each), value)
             return p.both(_has_entries(name, each.stop), p.choice(in_range(each), entry, p.TRUE))

@@ -38,7 +38,8 @@ def in_pieces(outer: Expr, writes: list[Write], labels: Labels) -> tuple[Expr, l
     )
     rule = substituter({outer.name: row})
     labels |= {rule(expr): label for expr, label in labels.items()}
-    return piece, [Write((row, *write.levels), write.when, rule(write.store)) for write in writes]
+    inside = (Write((row, *map(rule, w.levels)), w.when, rule(w.store)) for w in writes)
+    return piece, [*inside]
 
 
 def with_running_sums(op: Op, writes: list[Write]) -> tuple[list[Write], set[Expr]]:

@@ -18,6 +18,7 @@ ops:
       beta: {type: float, default: 1.0, holds: at least 0.0}
     steps:
       - map:
+          require: {lr > 0: FTRL divides by the learning rate}
           let:
             new_n: n[t][r] + g * g
             new_z: z[t][r] + g - (sqrt(new_n) - sqrt(n[t][r])) / lr * w

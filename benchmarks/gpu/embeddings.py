@@ -55,7 +55,7 @@ def _rows_of(tables: Tables, ids: Tensor) -> Tensor:
 def _lookup_goal(tables: Tables) -> Goal:
     def ours() -> Function:
         run = _lookup(tables).run
-        return lambda weight, *bags: run(weight.view(-1), *bags, None).view(tables.batch, -1)
+        return lambda w, ids, offsets: run(w.view(-1), ids, offsets, None).view(tables.batch, -1)
 
     def plain(weight: Tensor, ids: Tensor, _offsets: Tensor) -> Tensor:
         return F.embedding(_rows_of(tables, ids), weight).float().sum(2).transpose(0, 1).flatten(1)

@@ -43,8 +43,9 @@ def side_by_side(tables: list[int], widths: list[int], batch: int) -> Blocks:
 
 def by_rank(tables: list[int], widths: list[int], sizes: Sequence[Sequence[int]]) -> Blocks:
     """For a flat result with each rank's features in turn. `sizes[feature][rank]` counts bags."""
-    ranks = len(sizes[0]) if len(sizes) == len(tables) else 0
-    if len(sizes) != len(tables) or any(len(own) != ranks for own in sizes):
+    are_lists = len(sizes) == len(tables) and all(isinstance(own, list | tuple) for own in sizes)
+    ranks = len(sizes[0]) if are_lists else 0
+    if not ranks or any(len(own) != ranks for own in sizes):
         raise ValueError(
             f"batch_sizes must have a list for each of the {len(tables)} features, all equally long"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,11 @@ from torch.autograd.function import once_differentiable
 
 from .batches import Blocks
 from .optimizer import Optimizer
+
+_STALE = (
+    "the gradient of weights needs rows that the backward of another call has updated; "
+    "pass all features in one call"
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,6 @@ class Lookup:
     def run(self, weight: Tensor, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
         ops, blocks, averages = torch.ops.jagforge_tables, self.blocks, self.pooling == "mean"
         common = (weight, ids, offsets, weights, self.rows, self.widths)
-        found: Tensor
         if self.pooling is None:
             sizes = (self.rows, self.widths[0], blocks.tables)
             found = ops.look_up.default(weight, ids, offsets, *sizes)
@@ -39,7 +43,7 @@ class Lookup:
             found = ops.pool_blocks.default(*common, tables, averages, batches, first_bags)
         else:
             found = ops.pool.default(*common, blocks.tables, averages, blocks.batches[0])
-        return found
+        return cast(Tensor, found)
 
 
 @dataclass(frozen=True)
@@ -105,32 +109,28 @@ class Fused(Function):
         ids: Tensor,
         offsets: Tensor,
         weights: Tensor | None,
-        rate: Tensor | None,
-        count: Tensor | None,
-        _anchor: Tensor | None,
+        rate: Tensor,
+        count: Tensor,
+        _anchor: Tensor,
     ) -> Tensor:
-        # Another call may update the rows first. That matters only to the gradient of `weights`,
-        # and autograd then refuses it.
+        # The rows themselves are needed only for the gradient of `weights`.
         ctx.save_for_backward(ids, offsets, weights, weight if ctx.needs_input_grad[5] else None)
-        ctx.lookup, ctx.update, ctx.weight, ctx.rate, ctx.count = (
-            lookup,
-            update,
-            weight,
-            rate,
-            count,
-        )
+        ctx.lookup, ctx.update, ctx.weight, ctx.count = lookup, update, weight, count
+        ctx.rate, ctx.first_count = rate.clone(), count.clone() if ctx.needs_input_grad[5] else None
         return lookup.run(weight, ids, offsets, weights)
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        if ctx.needs_input_grad[5]:  # within a compiled graph, no version counter would tell
+            torch._assert_async(ctx.count == ctx.first_count, _STALE)
         ids, offsets, weights, unchanged = ctx.saved_tensors
         uses = Uses.of(ctx.lookup, grad, ids, offsets)
         of_weights = None if unchanged is None else uses.gradient_of_weights(unchanged)
         if ctx.update is not None:
             uses.step(ctx.update, ctx.weight, weights, ctx.rate, ctx.count)
             ctx.count.add_(1)
-        return None, None, None, None, None, of_weights, None, None, None
+        return None, None, None, None, None, of_weights, None, None, grad.new_zeros(0)
 
 
 class Dense(Function):
@@ -140,7 +140,7 @@ class Dense(Function):
     def forward(
         ctx: Any,
         lookup: Lookup,
-        sgd: Update,
+        sgd: Update | None,
         weight: Tensor,
         ids: Tensor,
         offsets: Tensor,
@@ -156,6 +156,8 @@ class Dense(Function):
         ids, offsets, weights, unchanged = ctx.saved_tensors
         uses = Uses.of(ctx.lookup, grad, ids, offsets)
         of_weights = None if unchanged is None else uses.gradient_of_weights(unchanged)
+        if not ctx.needs_input_grad[2]:
+            return None, None, None, None, None, of_weights
         total = grad.new_zeros(ctx.size, dtype=ctx.dtype)
         rate = grad.new_full((1,), -1.0, dtype=torch.float64)
         uses.step(ctx.sgd, total, weights, rate, grad.new_zeros(1, dtype=torch.int64))

@@ -57,7 +57,7 @@ class EmbeddingTables(nn.Module):
         super().__init__()
         self.shapes = [(operator.index(rows), operator.index(width)) for rows, width in shapes]
         self.features = [*map(operator.index, range(len(shapes)) if features is None else features)]
-        self.pooling, self.optimizer, self.frozen = pooling, optimizer, frozen
+        self.pooling, self.optimizer = pooling, optimizer
         self.output_dtype, self.stochastic_rounding = output_dtype, stochastic_rounding
         self.max_gradient, self.skip_bad_ids = max_gradient, skip_bad_ids
         self._check(dtype)
@@ -65,24 +65,27 @@ class EmbeddingTables(nn.Module):
         *self.starts, size = accumulate(map(math.prod, self.shapes), initial=0)
 
         weight = torch.empty(size, dtype=dtype, device=device)
-        if optimizer is None and not frozen:
+        if optimizer is None:
             self.weight = nn.Parameter(weight)
         else:
             self.register_buffer("weight", weight)
+            # It has no elements. It has autograd run the backward, and `requires_grad_` stop that.
+            self.anchor = nn.Parameter(torch.empty(0, device=device))
         self.optimizer_state = (
             OptimizerState(optimizer, self.shapes, weight.device) if optimizer else None
         )
         skipped = torch.empty(1, dtype=torch.int64, device=device)
         self.register_buffer("skipped_ids", skipped, persistent=False)
-        self._stepper = optimizer or (None if frozen else Optimizer("sgd"))
-        self._version_read = 0
-        self._load_kernels()
+        self._stepper, self._version_read = optimizer or Optimizer("sgd"), 0
+        self.frozen = frozen
         self._prefer_huge_pages()
         self.reset_parameters()
 
     def _check(self, dtype: torch.dtype) -> None:
         if not self.shapes or any(rows < 0 or width < 1 for rows, width in self.shapes):
-            raise ValueError(f"shapes is {self.shapes}, but needs a table, and no width below 1")
+            raise ValueError(
+                f"shapes is {self.shapes}, but needs a table, no negative rows and no width below 1"
+            )
         if not self.features or not all(0 <= t < len(self.shapes) for t in self.features):
             count = len(self.shapes)
             raise ValueError(f"features is {self.features}, but must name some of {count} tables")
@@ -100,16 +103,28 @@ class EmbeddingTables(nn.Module):
     def _load_kernels(self) -> None:
         """Not at the first call, which a compiler may be tracing."""
         kernels.load_lookups()
-        if self._stepper:
+        if not self.frozen:
             self._stepper.load()
+
+    @property
+    def frozen(self) -> bool:
+        return not (self.anchor if self.optimizer else self.weight).requires_grad
+
+    @frozen.setter
+    def frozen(self, frozen: bool) -> None:
+        self.requires_grad_(not frozen)
+        self._load_kernels()
 
     def _prefer_huge_pages(self) -> None:
         for tensor in (*self.parameters(), *self.buffers()):
             prefer_huge_pages(tensor)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> EmbeddingTables:
+        was_meta = self.weight.is_meta
         super()._apply(fn, recurse)
-        self._prefer_huge_pages()  # in time for `to_empty`
+        if was_meta:  # so this may be `to_empty`, and nothing has been written yet
+            self._prefer_huge_pages()
+            self._reset_state()
         return self
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -122,6 +137,9 @@ class EmbeddingTables(nn.Module):
         for table, (rows, _) in enumerate(self.shapes):
             bound = max(rows, 1) ** -0.5
             self.table(table).uniform_(-bound, bound)
+        self._reset_state()
+
+    def _reset_state(self) -> None:
         self.skipped_ids.zero_()
         if self.optimizer and self.optimizer_state:
             self.optimizer_state.reset(self.optimizer.lr)
@@ -137,9 +155,9 @@ class EmbeddingTables(nn.Module):
         """Views of the optimizer's states for one table."""
         return self.optimizer_state.of_table(table) if self.optimizer_state else {}
 
-    def clear_state(self, table: int, rows: Tensor) -> None:
+    def clear_state(self, table: int, rows: Tensor | Sequence[int]) -> None:
         for state in self.state(table).values():
-            state.index_fill_(0, rows.long(), 0)
+            state.index_fill_(0, torch.as_tensor(rows, dtype=torch.int64, device=state.device), 0)
 
     def _state(self) -> OptimizerState:
         if self.optimizer_state is None:
@@ -160,10 +178,12 @@ class EmbeddingTables(nn.Module):
         return self._state().earlier_steps
 
     def configure(self, **settings: float) -> None:
-        """Changes settings of the optimizer, other than `lr`."""
-        if self.optimizer is None:
-            raise RuntimeError("these tables have no optimizer")
-        self.optimizer = self._stepper = self.optimizer.with_settings(**settings)
+        """Changes settings of the optimizer."""
+        self._state()
+        changed = self._stepper.with_settings(**settings)
+        if "lr" in settings:
+            self.lr = changed.lr
+        self.optimizer = self._stepper = changed
         self._load_kernels()
 
     # A call
@@ -227,19 +247,17 @@ class EmbeddingTables(nn.Module):
 
     def _run(self, lookup: Lookup, ids: Tensor, offsets: Tensor, weights: Tensor | None) -> Tensor:
         weight, state, found = self.weight, self.optimizer_state, ids
-        stepper = self._stepper if torch.is_grad_enabled() and not self.frozen else None
-        if stepper and state:
-            is_stochastic = self.stochastic_rounding and weight.dtype != torch.float32
-            update = Update(stepper, state.flat(), is_stochastic)
-            rate, count = state.rate.clone(), state.earlier_steps
-            found = Fused.apply(lookup, update, weight, ids, offsets, weights, rate, count, _ANCHOR)
-        elif stepper and weight.requires_grad:
-            found = Dense.apply(lookup, Update(stepper, {}, False), weight, ids, offsets, weights)
-        elif weights is not None and weights.requires_grad:
-            constant = weight.detach()
-            found = Fused.apply(lookup, None, constant, ids, offsets, weights, None, None, None)
-        else:
+        trains = torch.is_grad_enabled() and not self.frozen
+        if not trains and (weights is None or not weights.requires_grad):
             found = lookup.run(weight.detach(), ids, offsets, weights)
+        elif state is None:
+            sgd = Update(self._stepper, {}, False) if trains else None
+            found = Dense.apply(lookup, sgd, weight, ids, offsets, weights)
+        else:
+            is_stochastic = self.stochastic_rounding and weight.dtype != torch.float32
+            update = Update(self._stepper, state.flat(), is_stochastic) if trains else None
+            others = (state.rate, state.earlier_steps, self.anchor)
+            found = Fused.apply(lookup, update, weight, ids, offsets, weights, *others)
         return found
 
     def _without_bad_ids(
@@ -258,6 +276,7 @@ class EmbeddingTables(nn.Module):
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination.pop(f"{prefix}anchor", None)
         destination[f"{prefix}shapes"] = torch.tensor(self.shapes, device="cpu")
 
     def _load_from_state_dict(self, saved: Any, prefix: str, *others: Any) -> None:
@@ -269,6 +288,10 @@ class EmbeddingTables(nn.Module):
         if self.frozen and self.optimizer is None:
             for key in [key for key in saved if key.startswith(f"{prefix}optimizer_state.")]:
                 del saved[key]
+        if self.optimizer:
+            saved[f"{prefix}anchor"] = torch.empty(
+                0, device=saved.get(f"{prefix}weight", self.anchor).device
+            )
         super()._load_from_state_dict(saved, prefix, *others)
 
     def extra_repr(self) -> str:
@@ -276,12 +299,10 @@ class EmbeddingTables(nn.Module):
         return f"{self.shapes}, pooling={self.pooling!r}, {trained}"
 
 
-# Autograd runs a backward only for an input that needs a gradient. This one never gets any.
-_ANCHOR = torch.empty(0, device="cpu", requires_grad=True)
-
-
 def _ends(offsets: Tensor, blocks: batches.Blocks) -> Tensor:
     """Where the ids of each block start, and where the last ones end."""
+    if (batch := blocks.batches[0]) and all(own == batch for own in blocks.batches):
+        return offsets[::batch]
     bags = [*blocks.first_bags(), offsets.size(0) - 1]
     return offsets[torch.tensor(bags, device=offsets.device)]
 

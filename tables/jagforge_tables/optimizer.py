@@ -12,7 +12,8 @@ import torch
 from jagforge import UserError
 from jagforge.diagnostics import suggestion
 from jagforge.ir.expr import Kind
-from jagforge.ir.graph import Argument, Op, reads
+from jagforge.ir.graph import KEY, Argument, Op, reads
+from jagforge.reference import Refusal, interpret
 from jagforge.reference.values import evaluate_shape
 
 from . import kernels
@@ -47,6 +48,8 @@ class Optimizer:
         for state in self.state_names:
             if any(self.state_type(state, rows, 3)[0][0] != rows for rows in (2, 5)):
                 raise ValueError(f"the state '{state}' of {name} must have rows[t] rows")
+        self._try_settings(op)
+        self._namespace: str | None = None
 
     def _op(self) -> Op:
         try:
@@ -56,8 +59,21 @@ class Optimizer:
                 raise ValueError(str(error)) from None
             raise
 
+    def _try_settings(self, op: Op) -> None:
+        """On a call with no tables, so that a wrong one need not wait for a backward."""
+        empty = {
+            t.name: torch.zeros(0, dtype=getattr(torch, t.dtypes[0].name), device="cpu")
+            for t in op.tensor_args
+        }
+        ones = {name: empty[name].new_ones(1) for name in ("rate", "earlier_steps")}
+        sizes = {"rows": [], "widths": [], "span": 1, "unit": 1, "stochastic": False, KEY: None}
+        try:
+            interpret(op, empty | ones | sizes | self.settings)
+        except Refusal as refusal:
+            raise ValueError(str(refusal)) from None
+
     def with_settings(self, **settings: float) -> Optimizer:
-        return Optimizer(self.name, self.file, self.lr, **(self.settings | settings))
+        return Optimizer(self.name, self.file, **({"lr": self.lr} | self.settings | settings))
 
     def state_type(self, state: str, rows: int, width: int) -> tuple[list[int], torch.dtype]:
         """The shape and the dtype that the op declares, for one table."""
@@ -67,18 +83,20 @@ class Optimizer:
         names = {"rows": [rows], "widths": [width], declared.each.name: 0, **self.settings}
         return evaluate_shape(declared.shape, names), getattr(torch, declared.dtypes[0].name)
 
-    def load(self) -> None:
-        """Compiles it, or finds it in the cache."""
+    def load(self) -> str:
+        """Compiles it, or finds it in the cache. Returns its namespace in `torch.ops`."""
         self._namespace = kernels.load_alone(self.file, self.name)
+        return self._namespace
 
     def __call__(self, *arguments: Any, **named: Any) -> None:
         """Takes the arguments of `table_step`, and the states."""
-        op = getattr(getattr(torch.ops, self._namespace), self.name).default
+        op = getattr(getattr(torch.ops, self._namespace or self.load()), self.name).default
         op(*arguments, **named, **self.settings)
 
     def __getstate__(self) -> dict[str, Any]:
         """The shipped file may be elsewhere when this is loaded."""
-        return vars(self) | {"file": None if self.file == kernels.OPTIMIZERS else self.file}
+        file = None if self.file == kernels.OPTIMIZERS else self.file
+        return vars(self) | {"file": file, "_namespace": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, file=state["file"] or kernels.OPTIMIZERS)

@@ -25,6 +25,8 @@ class OptimizerState(nn.Module):
         self.register_buffer("earlier_steps", torch.empty(1, dtype=torch.int64, device=device))
         self._shapes: dict[str, list[list[int]]] = {}
         for name in optimizer.state_names:
+            if hasattr(self, name):
+                raise ValueError(f"a state cannot be named '{name}', as every nn.Module has that")
             types = [optimizer.state_type(name, *shape) for shape in shapes]
             self._shapes[name] = [shape for shape, _ in types]
             size = sum(map(math.prod, self._shapes[name]))

@@ -67,13 +67,46 @@ def test_frozen_tables_serve_a_checkpoint_and_train_only_the_weights_of_ids():
     frozen.load_state_dict(trained.state_dict())
     trained.frozen, before = True, copy.deepcopy(trained)
     for module in (trained, frozen):
-        assert not module(*ONE_BAG).requires_grad and not [*module.parameters()]
+        assert not module(*ONE_BAG).requires_grad
         module(*ONE_BAG, weights := torch.ones(2, requires_grad=True)).sum().backward()
         close(weights.grad, before.table(0)[1].sum().expand(2))
         assert torch.equal(module.weight, before.weight)
     torch.export.save(torch.export.export(frozen, ONE_BAG), file := io.BytesIO())
     exported = torch.export.load(io.BytesIO(file.getvalue())).module()
     assert torch.equal(exported(*ONE_BAG), frozen(*ONE_BAG))
+
+
+@pytest.mark.parametrize("name", ["sgd", None])
+def test_requires_grad_of_a_parent_freezes_and_thaws(name):
+    module = tables([(3, 2)], name=name, frozen=True)
+    for trains in (True, False, True):
+        torch.nn.Sequential(module).requires_grad_(trains).zero_grad()
+        before, factor = module.weight.clone(), torch.ones(1, requires_grad=True)
+        (module(*ONE_BAG) * factor).sum().backward()
+        has_trained = module.weight.grad is not None or not torch.equal(before, module.weight)
+        assert has_trained == trains != module.frozen
+
+
+def test_tables_from_the_meta_device_start_with_their_rate_and_no_state():
+    module = EmbeddingTables([(900, 2)], optimizer=Optimizer("adam", lr=0.3), device="meta")
+    module.to_empty(device="cpu")
+    assert module.lr == 0.3 and not (module.step or module.skipped_ids)
+    assert not any(state.any() for state in module.state(0).values())
+
+
+def test_ftrl_refuses_a_rate_of_zero():
+    module = tables([(3, 2)], name="ftrl", lr=0)
+    with pytest.raises(RuntimeError, match="FTRL divides by the learning rate"):
+        train(module, [ONE_BAG])
+    assert module.weight.isfinite().all() and not module.step
+
+
+def test_a_compiled_backward_refuses_a_rate_that_has_changed_since_its_forward():
+    module = tables([(3, 2)])
+    found, module.lr = torch.compile(module, fullgraph=True, backend="aot_eager")(*ONE_BAG), 10
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        found.sum().backward()
+    assert not module.step
 
 
 def test_the_rate_is_that_of_the_forward_and_each_backward_is_a_step():
@@ -89,8 +122,13 @@ def test_the_rate_is_that_of_the_forward_and_each_backward_is_a_step():
 
 def test_a_gradient_that_needs_rows_which_have_changed_is_refused():
     module, weights = tables([(3, 2)]), torch.ones(2, requires_grad=True)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        (module(*ONE_BAG, weights) + module(*ONE_BAG, weights)).sum().backward()
+
+    def twice(weights):
+        return (module(*ONE_BAG, weights) + module(*ONE_BAG)).sum()
+
+    for loss in (twice, torch.compile(twice, fullgraph=True, backend="aot_eager")):
+        with pytest.raises(RuntimeError, match="pass all features in one call"):
+            loss(weights).backward()
 
     def recomputed():
         return checkpoint(lambda: module(*ONE_BAG).sin(), use_reentrant=False)
@@ -180,6 +218,9 @@ def test_the_manual_has_the_example_optimizer_and_a_program_that_runs():
         (lambda: Optimizer("adam", beta=0.9), "adam has no setting 'beta'"),
         (lambda: Optimizer("sgd", weight_decay=0.1), "it has none"),
         (lambda: Optimizer("sgd", lr=-1), "the learning rate is -1"),
+        (lambda: Optimizer("adam", eps=-1), "eps"),
+        (lambda: Optimizer("adam", beta1=1), "must be below 1"),
+        (lambda: tables([(3, 2)])(*ONE_BAG, None, [1]), "a list for each of the 1 features"),
         (lambda: tables([]), "needs a table"),
         (lambda: tables([(3, 0)]), "no width below 1"),
         (lambda: tables([(3, 2)], [1]), "some of 1 tables"),
@@ -201,6 +242,10 @@ def test_a_users_file_that_has_no_optimizer_is_refused(write):
     ftrl = (ROOT / "examples/ftrl.yaml").read_text()
     with pytest.raises(ValueError, match="must have 'extends: table_step'"):
         Optimizer("step_up", write(op_file("mine"), "plain.yaml"))
+    with pytest.raises(ValueError, match="a state cannot be named 'type'"):
+        EmbeddingTables(
+            [(1, 1)], None, "sum", Optimizer("ftrl", write(re.sub(r"\bn\b", "type", ftrl)))
+        )
     with pytest.raises(SpecError, match="unknown name 'gg'"):
         Optimizer("ftrl", write(ftrl.replace("g * g", "gg"), "wrong.yaml"))
     with pytest.raises(SpecError, match="no package 'jagforge_table' is installed"):

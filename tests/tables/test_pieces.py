@@ -12,6 +12,7 @@ from every_pass import assert_holds_after_every_pass
 from jagforge.check import read_spec
 from jagforge.diagnostics import UserError
 from jagforge.passes import lowered
+from jagforge.reference import interpret
 from jagforge_tables import kernels
 from support import DEVICE, OnDevice, t
 
@@ -131,7 +132,8 @@ def written(value, place="out[t][b]", key="write", loops="[t in T, b in B]"):
         (written("x[0][b]"), "this is a row of width widths[0]"),
         (written("sum(sum(x[u][b] for u in T))"), "changes with 'u'"),
         (written("v[b : 4]"), "write v[b : b + width]"),
-        (written("sum(v[b : b + ids[b]])"), "cannot be a slice's width"),
+        (written("1.0", "out[b : b + 2]"), "a slice can only be read"),
+        (written("sum(v[b : b + ids[b]])"), "cannot tell how wide this slice is"),
         (written("1.0", "out[b]"), "state a place, such as out[t][i]"),
         (written("1.0", key="add"), "nothing can be added"),
         (written("1.0", loops="[t in T, b in B // 2]"), "'b' must run over B"),
@@ -148,3 +150,22 @@ def written(value, place="out[t][b]", key="write", loops="[t in T, b in B]"):
 def test_a_mistake_is_named(write, step, words):
     with pytest.raises(UserError, match=re.escape(words)):
         read_spec(write(OP.replace("STEP", step).replace("[derived]", "derived")))
+
+
+@pytest.mark.parametrize(
+    ("row", "total"),
+    [("v[:2]", 3), ("v[1:3]", 6), ("v[b * B : (b + 1) * B]", 12), ("v[b + B - B : b + B]", 6)],
+)
+def test_a_slice_may_state_its_ends_in_any_way(write, row, total):
+    op = read_spec(write(OP.replace("STEP", written(f"sum({row})")))).ops["op"]
+    call = {"x": torch.ones(2), "v": 2.0 ** torch.arange(4), "ids": t(0, 0), "widths": [1]}
+    assert interpret(op, call)[0][1] == total
+
+
+def test_an_update_of_every_row_takes_no_scratch(write):
+    step = written("0.0", "x[t][b]", "update", '[t in T, "b in rows[t]"]')
+    text = OP.replace("STEP", step).replace("shape: [B, ", 'mutable: true, shape: ["rows[t]", ', 1)
+    text = re.sub(
+        r"    returns:\n.*", '      rows: {type: "SymInt[]", shape: [T], holds: at least 0}', text
+    )
+    assert not read_spec(write(text)).warnings

@@ -84,7 +84,7 @@ class Fitting(Binding):
             self.values[name] = op.passed(expression(self.scope, text, param.kind))
         if name in self.values and param.kind in (Kind.TENSOR, Kind.TENSORS):
             value = self.values[name].stripped
-            if value.op is not p.NAME or op.tensors[value.name].packed:
+            if value.op is not p.NAME or op.tensors[value.name].has_parts:
                 raise Mistake(text.location, "expected a whole tensor, without 'parts'")
             self.tensors[name] = op.tensors[value.name]
 

@@ -22,7 +22,6 @@ from ..ir.analysis import select
 from ..ir.expr import SCALARS, Expr, Kind, Primitive
 from ..ir.printer import shown
 from ..ir.simplify import simplified
-from ..ir.slices import is_width
 from ..ir.tensor import Contents
 from ..nodes import Node, Scalar
 from . import fields, hints, matrices, slices
@@ -334,8 +333,8 @@ class Reader:
             return self.in_part(tree, tree.value)
         base = self.read(tree.value, Kind.TENSOR, Kind.TENSORS, Kind.INTS)
         parts = indices_of(tree)
-        if base.kind is Kind.TENSOR and (ends := self.ends_of_slice(tree, base)):
-            return self.sliced(tree, base, *ends)
+        if self.is_slice(tree, base):
+            return self.sliced(tree, base)
         if any(isinstance(part, ast.Slice) or self.text(part) in ("...", "None") for part in parts):
             hint = hints.for_slices(tree, parts, self.text)
             raise self.source.mistake(tree, "an index cannot be a slice", hint)
@@ -379,30 +378,28 @@ class Reader:
             raise self.source.mistake(tree, "only 'map' computes on rows", hints.FOR_NO_MAP)
         return access.load(self.op, view, place)
 
-    def ends_of_slice(self, tree: ast.Subscript, base: Expr) -> tuple[ast.expr, ast.expr] | None:
-        """The start and the width of `x[start : start + width]`, for a whole vector of floats."""
-        cut, is_whole = tree.slice, base.stripped.op is p.NAME and self.scope.has_rows
-        if not (is_whole and isinstance(cut, ast.Slice) and cut.lower and not cut.step):
-            return None
-        view, stop = View.of(self.op, base), cut.upper
-        is_vector = view.tensor.element_kind is Kind.FLOAT and len(view.shape) == 1
-        if not is_vector or self.parts_named(tree.value):
-            return None
-        is_sum = isinstance(stop, ast.BinOp) and isinstance(stop.op, ast.Add)
-        if not (
-            is_sum and isinstance(stop, ast.BinOp) and ast.dump(stop.left) == ast.dump(cut.lower)
-        ):
-            start = self.text(cut.lower)
-            hint = f"write {self.text(tree.value)}[{start} : {start} + width]"
-            raise self.source.mistake(tree, "a slice must state its width", hint)
-        return cut.lower, stop.right
+    def is_slice(self, tree: ast.Subscript, base: Expr) -> bool:
+        """Whether it cuts a row out of a whole vector of floats."""
+        cut, is_whole = tree.slice, base.kind is Kind.TENSOR and base.stripped.op is p.NAME
+        if not (is_whole and self.scope.has_rows and isinstance(cut, ast.Slice) and cut.upper):
+            return False
+        tensor = View.of(self.op, base).tensor
+        is_vector = tensor.element_kind is Kind.FLOAT and len(tensor.shape) == 1
+        return is_vector and not (cut.step or tensor.has_parts)
 
-    def sliced(self, tree: ast.Subscript, base: Expr, start: ast.expr, size: ast.expr) -> Expr:
-        view, width = self.readable(tree.value, base), self.integer(size, self.text(size))
-        if width.low < 0 or not is_width(width):
-            hint = "use a size, or a number or an entry of a list that holds 'at least 0'"
-            raise self.source.mistake(size, f"'{self.text(size)}' cannot be a slice's width", hint)
-        return access.load(self.op, view, slices.sliced(self.op, view, self.index(start), width))
+    def sliced(self, tree: ast.Subscript, base: Expr) -> Expr:
+        view, cut = self.readable(tree.value, base), tree.slice
+        assert isinstance(cut, ast.Slice) and cut.upper
+        text = self.text(cut.lower) if cut.lower else "0"
+        start = self.integer(cut.lower, text) if cut.lower else p.ZERO
+        width = slices.width_between(start, self.integer(cut.upper, self.text(cut.upper)))
+        if width is None:
+            hint = (
+                f"write {self.text(tree.value)}[{text} : {text} + width], with a size, or an entry "
+                "of a list that holds 'at least 0'"
+            )
+            raise self.source.mistake(tree, "the host cannot tell how wide this slice is", hint)
+        return access.load(self.op, view, slices.sliced(self.op, view, (start, text), width))
 
     def element(
         self, tree: ast.expr, named: ast.expr, tensor: Expr, indices: list[tuple[Expr, str]]
@@ -410,7 +407,7 @@ class Reader:
         """An element. With one index less it is a row, and with two a matrix."""
         view = self.readable(named, tensor)
         if (name := view.tensor.original.name) in self.op.parts:
-            hint = f"name a part and its row, as in {name}[t][i]"
+            hint = f"name a part and its row, as in {name}[t][i]; a whole part is no matrix"
             raise self.source.mistake(tree, f"'{name}' has parts", hint)
         rank, hint = len(view.shape), ""
         left_out = rank - len(indices)

@@ -14,8 +14,8 @@ from ..ir import access, slices
 from ..ir import arithmetic as ar
 from ..ir import primitives as p
 from ..ir.access import View
-from ..ir.algebra import same
-from ..ir.expr import NON_NEGATIVE, Expr, Kind, node
+from ..ir.algebra import gap, same
+from ..ir.expr import NON_NEGATIVE, Expr, Kind, node, walk
 from ..ir.graph import Bind
 from ..ir.printer import shown
 from ..ir.tensor import Tensor
@@ -91,9 +91,18 @@ def require_all_places(op: Draft, name: str, place: Expr, at: Location) -> None:
             raise Mistake(at, f"the loops do not cover all of '{name}'", hint)
 
 
+def width_between(start: Expr, stop: Expr) -> Expr | None:
+    """A number, or whichever part of the two ends is their difference."""
+    constant = gap(stop, start)
+    known = [] if constant is None else [p.const(constant)]
+    widths = (e for e in (*known, *reversed([*walk(start, stop)])) if e.kind is Kind.INT)
+    possible = (e for e in widths if e.low >= 0 and slices.is_width(e))
+    return next((width for width in possible if same(p.add(start, width), stop)), None)
+
+
 def sliced(op: Draft, view: View, start: Index, width: Expr) -> Expr:
     """The guarded position of `width` neighbouring elements of a vector."""
-    size, first = view.shape[0], ar.convert(start[0], Kind.INT, start[1])
+    size, first = view.shape[0], start[0]
     words = (*access.label(op, first, start[1]), " is ", first, ", but a slice of ", width)
     reason = (" does not fit there: ", *view.extent_reason())
     inside = ar.demand(first, access.run_fits(first, width, size), *words, *reason)

@@ -92,6 +92,11 @@ class Tensor:
         return self.layout is not None
 
     @property
+    def has_parts(self) -> bool:
+        """By its declaration, whether steps see them as a list or as one vector."""
+        return self.packed or self.in_parts is not None
+
+    @property
     def is_list(self) -> bool:
         return self.each is not None and not self.packed
 

@@ -47,7 +47,7 @@ def why_not_tiled(step: Step) -> str:
 def quadratic_scratch(op: Op, step: Step) -> Iterator[Tensor]:
     """The temporaries of a lowered op that the step fills with a number for each pair of rows."""
     paired = {store.target for store in stores_of(step) if _is_by_pair(store)}
-    for tensor in (own for own in step.outputs if own.role is Role.TEMPORARY):
+    for tensor in (own for own in step.outputs if own.original.role is Role.TEMPORARY):
         if tensor in paired or not _squared(tensor) <= _stated_squares(op):
             yield tensor
 

@@ -37,7 +37,7 @@ def _read(step: StepReader) -> None:
     if not isinstance(tree, ast.Call) or not isinstance(tree.func, ast.Name):
         raise source.mistake(tree, "expected a call, such as other_op(values, offsets)")
     callee = step.op.callee(source.part(tree.func))
-    if packed := next((t for t in callee.tensors.values() if t.packed), None):
+    if packed := next((t for t in callee.tensors.values() if t.has_parts), None):
         text = f"'{callee.name}' cannot be a step, as '{packed.name}' has 'parts'"
         raise source.mistake(tree.func, text)
 

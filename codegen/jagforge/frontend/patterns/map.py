@@ -90,6 +90,10 @@ def _target(key: Scalar, body: Node, group: str) -> _Target:
             indices, in_part = [part, *indices_of(place)], True
         case _:
             raise Mistake(key.location, "expected a name, or a place such as out[i]")
+    if any(isinstance(index, ast.Slice) for index in indices):
+        raise Mistake(
+            key.location, "a slice can only be read", "give the tensor 'parts', or a 'view'"
+        )
     return _Target(source.part(name), [*map(source.part, indices)], body, group, in_part)
 
 

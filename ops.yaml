@@ -8,6 +8,9 @@ include: [ops/*.yaml] # a file for each family of ops besides those below
 dtypes:
   index: [int32, int64]
 
+modules:
+  tables: {of: fbgemm_gpu, from: jagforge_tables.fbgemm} # what TorchRec imports
+
 ops:
   # ---- Permutes -------------------------------------------------------------------------------
 

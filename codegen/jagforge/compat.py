@@ -30,7 +30,10 @@ def breaks(old: Spec, new: Spec) -> list[str]:
             found += [f"{name}: {change}" for change in changes]
     served = {r.name for r in new.replacements} | {op.replaces for op in new.ops.values()}
     gone = (r.name for r in old.replacements if r.name not in served)
-    return found + [f"{name} is no longer replaced; keep its entry" for name in gone]
+    found += [f"{name} is no longer replaced; keep its entry" for name in gone]
+    keywords = {group.keyword for group in new.modules}
+    lost = (group.keyword for group in old.modules if group.keyword not in keywords)
+    return found + [f"take_over() no longer takes '{name}'; keep its entry" for name in lost]
 
 
 def _arguments(old: Signature, new: Signature) -> Iterator[str]:

@@ -90,6 +90,7 @@ def gradients_of(name: str, arguments: list[str], sources: Mapping[str, str]) ->
                     namespace=f"{spec.namespace}_{key}",
                     ops={backward.name: backward},
                     replacements=(),
+                    modules=(),
                 )
                 package = import_package(cached_package(own))
             _built[key] = Gradients(op, package)

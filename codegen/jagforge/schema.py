@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from . import dtypes
-from .frontend import arguments, holds, op, replacements, results
+from .frontend import arguments, holds, modules, op, replacements, results
 from .frontend.include import FILE_KEYS, FORMAT, PACKAGE_KEYS
 from .frontend.patterns import BUILT_IN, cumulative, user
 from .frontend.step import TOTAL_KEYS
@@ -82,6 +82,7 @@ def json_schema() -> str:
         "patterns": _named(_entry(user.KEYS, in_pattern)),
         "ops": _named(_entry(op.KEYS, in_op)),
         "replacements": _named(_entry(replacements.KEYS, {})),
+        "modules": _named(_entry(modules.KEYS, {})),
     }
     heading = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "jagforge ops"}
     # An included file needs no more than its format.

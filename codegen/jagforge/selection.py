@@ -29,5 +29,6 @@ def only(spec: Spec, names: Sequence[str] | None) -> Spec:
             pending += [formula.op for formula in formulas if isinstance(formula, OpCall)]
             pending += filter(None, [op.keeper])
     ops = {name: op for name, op in spec.ops.items() if name in needed}
-    # A replacement may call any op.
-    return replace(spec, ops=ops, replacements=spec.replacements if ops == spec.ops else ())
+    if ops == spec.ops:
+        return spec
+    return replace(spec, ops=ops, replacements=(), modules=())  # which may call any op

@@ -20,6 +20,7 @@ from .declarations import read_dtypes
 from .examples import read_examples
 from .fields import Fields
 from .include import File, read_files
+from .modules import read_modules
 from .op import KEYS, read_op
 from .patterns import BUILT_IN
 from .patterns.user import read_patterns
@@ -78,8 +79,9 @@ def read_file(path: Path, root: Node, report: Report, expand: Callable[[Op], Op]
             complete[op.name] = replace(op, examples=examples)
     replaced = [op.replaces for op in ops.values() if op and op.replaces]
     replacements = read_replacements(outermost.outermost_first(), replaced, report)
+    modules = read_modules(outermost.outermost_first(), report)
     sources = {os.path.relpath(read, path.parent): text for read, text in report.texts.items()}
-    return Spec(path, namespace, complete, version, replacements, sources=sources)
+    return Spec(path, namespace, complete, version, replacements, modules, sources=sources)
 
 
 _Entries = dict[str, tuple[Scalar, Node, Path]]  # each op's key and entry, and its file's folder

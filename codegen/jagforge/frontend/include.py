@@ -16,7 +16,7 @@ from .fields import Fields
 
 FORMAT = "1"
 PACKAGE_KEYS = ("package", "file")
-FILE_KEYS = "format namespace version include dtypes patterns ops replacements".split()
+FILE_KEYS = "format namespace version include dtypes patterns ops replacements modules".split()
 
 
 @dataclass

@@ -334,12 +334,22 @@ class Replacement:
 
 
 @dataclass(frozen=True)
+class ModuleGroup:
+    """Python modules of another library, which `take_over()` serves from an installed package."""
+
+    keyword: str  # of `take_over()`
+    library: str
+    provider: str
+
+
+@dataclass(frozen=True)
 class Spec:
     path: Path
     namespace: str
     ops: Mapping[str, Op]
     version: str = "0.1.0"
     replacements: tuple[Replacement, ...] = ()
+    modules: tuple[ModuleGroup, ...] = ()
     warnings: tuple[Mistake, ...] = field(default=(), compare=False)
     # The text of the file and of those that it reads, by their paths from its folder.
     sources: Mapping[str, str] = field(default_factory=dict, compare=False)

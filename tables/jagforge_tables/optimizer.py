@@ -101,6 +101,16 @@ class Optimizer:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, file=state["file"] or kernels.OPTIMIZERS)
 
+    def __eq__(self, other: object) -> bool:
+        """TorchRec copies an optimizer for each table, and batches the tables whose are equal."""
+        return isinstance(other, Optimizer) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return (self.name, self.file, self.lr, *self.settings.items())
+
     def __repr__(self) -> str:
         settings = "".join(f", {key}={value}" for key, value in self.settings.items())
         return f"Optimizer({self.name!r}, lr={self.lr}{settings})"

@@ -1,4 +1,4 @@
-"""Unmodified TorchRec on our kernels: training on two ranks, serving, compiling and exporting."""
+"""Unmodified TorchRec on our kernels: serving, compiling and exporting. tests/sharded trains it."""
 
 import pytest
 import torch
@@ -6,9 +6,7 @@ from torch import nn
 
 import formulas
 import jagforge_ops
-from support import assert_ran, assert_same, optional_module, run_python, run_script, t
-
-RANKS = (0, 1)
+from support import assert_ran, assert_same, optional_module, run_script, t
 
 
 @pytest.fixture
@@ -16,78 +14,6 @@ def torchrec():
     module = optional_module("torchrec")
     with jagforge_ops.take_over():
         yield module
-
-
-def trained_in_plain_pytorch(dlrm):
-    tables = {key: dlrm.initial_table(key).requires_grad_() for key in dlrm.KEYS}
-    dense, outputs = dlrm.Interaction(), []
-    optimizer = torch.optim.SGD([*tables.values(), *dense.parameters()], lr=dlrm.RATE)
-
-    def embedded(key, bag):
-        if key in dlrm.POOLED:
-            return tables[key][bag].sum(0)
-        return (tables[key][bag[:3]] * 0.5 ** torch.arange(len(bag[:3]))[:, None]).sum(0)
-
-    for step in range(dlrm.STEPS):
-        optimizer.zero_grad()
-        for batch in (dlrm.make_batch(step, rank) for rank in RANKS):
-            vectors = [
-                torch.stack([embedded(key, batch.bags[key][b]) for b in batch.chosen[key]])
-                for key in dlrm.POOLED + dlrm.SEQUENCES
-            ]
-            outputs.append(dense(batch.dense, vectors))
-            loss = nn.functional.binary_cross_entropy_with_logits(outputs[-1], batch.labels)
-            (loss / len(RANKS)).backward()
-        optimizer.step()
-    return outputs, tables, dense.state_dict()
-
-
-def run_example(folder, *options):
-    launch = ("-m", "torch.distributed.run", "--standalone", "--nproc-per-node", len(RANKS))
-    assert_ran(run_python(*launch, "examples/torchrec_dlrm.py", "--save", folder, *options))
-    return [torch.load(folder / f"rank{rank}.pt") for rank in RANKS]
-
-
-def whole_tables(dlrm, saved, setup):
-    """Between them, the ranks hold every row and column."""
-    tables = {key: torch.full((dlrm.ROWS, dlrm.DIM), torch.inf) for key in dlrm.KEYS}
-    for key, (row, column), shard in (s for runs in saved for s in runs[str(setup)]["shards"]):
-        tables[key][row : row + shard.size(0), column : column + shard.size(1)] = shard
-    return tables
-
-
-def test_the_example_trains_as_plain_pytorch_and_stock_fbgemm_do(torchrec, tmp_path):
-    dlrm = optional_module("examples.torchrec_dlrm")
-    outputs, tables, dense = trained_in_plain_pytorch(dlrm)
-    saved, stock = run_example(tmp_path), run_example(tmp_path, "--stock")
-    assert len(saved[0]) == len(dlrm.SETUPS) == 8
-    for setup in dlrm.SETUPS:
-        ours, theirs = (whole_tables(dlrm, runs, setup) for runs in (saved, stock))
-        if not setup.buckets:
-            torch.testing.assert_close(ours, tables, atol=1e-5, rtol=0)
-        if setup.variable:  # FBGEMM loses the gradient of the sequences
-            assert (theirs["viewed"] - tables["viewed"]).abs().max() > 1e-3
-        else:
-            torch.testing.assert_close(ours, theirs, atol=1e-5, rtol=0)
-        for rank in RANKS:
-            run, ops = saved[rank][str(setup)], set(saved[rank][str(setup)]["ops"])
-            plain = {"outputs": outputs[rank :: len(RANKS)], "dense": dense}
-            expected = stock[rank][str(setup)] if setup.buckets else plain
-            torch.testing.assert_close(run["outputs"], expected["outputs"])
-            torch.testing.assert_close(run["dense"], expected["dense"])
-            served = ops.intersection(jagforge_ops.take_over().replaced)
-            assert {name.replace("fbgemm::", "jagforge::") for name in served} <= ops
-            assert ("jagforge::block_bucketize_sparse_features" in ops) == (setup.sharding == "row")
-            assert ("jagforge::_backward__permute_1D_sparse_data" in ops) == setup.variable
-            assert ("fbgemm::zero_collision_hash" in ops) == bool(setup.buckets)
-            assert not any("jagforge::" in name for name in stock[rank][str(setup)]["ops"])
-
-    # Each rank's rows of the hashed table were trained, with even buckets and with uneven ones.
-    for setup, rows_of_rank_0 in ((dlrm.SETUPS[-2], 25), (dlrm.SETUPS[-1], 30)):
-        for runs, first in zip(saved, (0, rows_of_rank_0), strict=True):
-            [(corner, shard)] = [s[1:] for s in runs[str(setup)]["shards"] if s[0] == "bought"]
-            assert corner == [first, 0]
-            assert not shard.allclose(dlrm.initial_table("bought")[first : first + len(shard)])
 
 
 def keyed(torchrec):
@@ -160,11 +86,14 @@ def test_an_exported_model_runs_through_aotinductor(torchrec, tmp_path):
 def test_it_may_come_before_the_import_of_torchrec(torchrec):
     script = """
         import torch, jagforge_ops
-        jagforge_ops.take_over()
-        import torchrec.distributed
+        handle = jagforge_ops.take_over(tables=True)
+        from torchrec.distributed import batched_embedding_kernel as kernels
         weights = torch.ones(3, requires_grad=True)
         call = (torch.tensor([1, 1]), torch.tensor([1, 2]), weights)
         torch.ops.fbgemm.permute_1D_sparse_data(*call)[1].sum().backward()
         assert weights.grad.tolist() == [0, 2, 2]
+        assert "jagforge" in kernels.SplitTableBatchedEmbeddingBagsCodegen.__module__
+        handle.restore()
+        assert "fbgemm_gpu" in kernels.SplitTableBatchedEmbeddingBagsCodegen.__module__
     """
     assert_ran(run_script(script))

@@ -55,7 +55,7 @@ def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
         assert same is offsets and torch.allclose(product, x @ matrices[0])
         assert torch.allclose(torch.ops.fbgemm.jagged_jagged_bmm(x, x, offsets, 1)[0], x.T @ x)
         load = "torch.ops.load_library(os.environ['LIBRARY'])"
-        for code in ("torch.ops.fbgemm.bounds_check_indices", "import fbgemm_gpu.sparse_ops", load):
+        for code in ("torch.ops.fbgemm.bounds_check_indices", "import fbgemm_gpu.metrics", load):
             try:
                 exec(code)
             except (AttributeError, ImportError, OSError) as error:
@@ -69,7 +69,7 @@ def test_code_and_models_that_were_saved_with_fbgemm_run(peer, tmp_path):
     assert "fbgemm_gpu_py.so, as take_over() has defined FBGEMM's ops" in printed
     assert_same(torch.load(tmp_path / "results.pt"), [Model()(*call)] * 5)
     assert "fbgemm::bounds_check_indices is not among the ops that take_over() has" in printed
-    assert "fbgemm_gpu.sparse_ops needs FBGEMM itself, which is not installed" in printed
+    assert "fbgemm_gpu.metrics needs FBGEMM itself, which is not installed" in printed
 
 
 def test_an_fbgemm_that_fails_halfway_through_loading(write, tmp_path):
@@ -81,14 +81,40 @@ def test_an_fbgemm_that_fails_halfway_through_loading(write, tmp_path):
     """
     write(broken, "fbgemm_gpu.py")
     script = """
-        import torch, jagforge_ops
-        handle = jagforge_ops.take_over()
+        import contextlib, sys, torch, jagforge_ops
+
+        @contextlib.contextmanager
+        def printing():
+            try:
+                yield
+            except ImportError as error:
+                print(error)
+
+        handle = jagforge_ops.take_over(tables=False)
         print(set(handle.replaced) - set(handle.defined))
         import fbgemm_gpu
         order = torch.tensor([1, 2, 0])
         print(torch.ops.fbgemm.invert_permute(order), torch.ops.fbgemm.lengths_range(order))
+        with printing():
+            import fbgemm_gpu.sparse_ops
+        sys.modules["jagforge_tables"] = None  # as where the ops are a prebuilt wheel
+        jagforge_ops.take_over()
+        with printing():
+            import fbgemm_gpu.quantize_comm
+        with printing():
+            jagforge_ops.take_over(tables=True)
+        del sys.modules["jagforge_tables"]
+        jagforge_ops.take_over()
+        assert "jagforge_tables" not in sys.modules
+        from fbgemm_gpu.split_embedding_configs import SparseType
+        print(SparseType.FP16.as_dtype())
         torch.ops.fbgemm.bounds_check_indices
     """
     printed = run_script(script, cwd=tmp_path).stdout
     assert "{'fbgemm::invert_permute'}\ntensor([2, 0, 1]) tensor([0, 0, 1])" in printed
+    for module in ("sparse_ops", "quantize_comm"):
+        assert f"fbgemm_gpu.{module} needs FBGEMM itself, which does not load" in printed
+    assert (
+        "tables=True needs jagforge_tables.fbgemm, which is not installed\ntorch.float16" in printed
+    )
     assert "and FBGEMM does not load (undefined symbol)" in printed

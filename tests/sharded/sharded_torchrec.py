@@ -241,26 +241,24 @@ class Run:
             owners[name] = ids.local_tensor()[rows[name].local_tensor().argsort()]
         self.owners.append(owners)
 
-    def state(self):
-        return {"model": self.model.state_dict(), "fused": self.model.fused_optimizer.state_dict()}
+    def state(self, with_step):
+        """FBGEMM saves Adam without its step."""
+        fused = self.model.fused_optimizer.state_dict()
+        for states in () if with_step else fused["state"].values():
+            for key in [key for key in states if key.endswith(".earlier_steps")]:
+                del states[key]
+        state = {"model": self.model.state_dict(), "fused": fused}
+        if self.case.optimizer == "sgd":  # torch would not save this key, and then ask for it
+            del state["fused"]
+        return state
 
     def save(self, folder, with_step=True):
-        state = self.state()
-        if not with_step:  # as FBGEMM's GPU build saves Adam
-            for key, own in state["fused"]["state"].items():
-                own.pop(key.split(".")[-2] + ".earlier_steps")
-        dcp.save(state, checkpoint_id=folder / str(self.case))
+        dcp.save(self.state(with_step), checkpoint_id=folder / str(self.case))
         return self
 
     def load(self, folder, step=None):
-        state = self.state()
-        # With flattening, torch asks for a key that it never saved where there is no state at all.
-        reader = dcp.DefaultLoadPlanner(
-            flatten_sharded_tensors=False, allow_partial_load=step is not None
-        )
-        dcp.load(state, checkpoint_id=folder / str(self.case), planner=reader)
-        self.model.load_state_dict(state["model"])
-        self.model.fused_optimizer.load_state_dict(state["fused"])
+        state = self.state(with_step=step is None)
+        dcp.load(state, checkpoint_id=folder / str(self.case))
         if step is not None:
             self.model.fused_optimizer.set_optimizer_step(step)
         return self

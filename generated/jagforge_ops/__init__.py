@@ -112,14 +112,22 @@ def checked() -> _Block[None]:
     return _errors.checked()
 
 
-def take_over(ops: Iterable[str] | None = None, devices: Iterable[str] | None = None) -> TakeOver:
+def take_over(
+    ops: Iterable[str] | None = None,
+    devices: Iterable[str] | None = None,
+    *,
+    tables: bool | None = None,
+) -> TakeOver:
     """Make each op that one of these `replaces` run ours: its kernels, gradient and fake function.
 
     `ops` limits this to the ops so named, and `devices` to "cpu" or "cuda".
     This lasts until the handle's `restore()`, or until the end of its `with` block.
     Where FBGEMM does not import, its names are defined here, for the rest of the process.
+
+    `tables` says whether `jagforge_tables.fbgemm` serves its part of `fbgemm_gpu`.
+    By default it does where `fbgemm_gpu` is absent.
     """
-    return _take_over.take_over(ops, devices)
+    return _take_over.take_over(ops, devices, tables=tables)
 
 
 @_support.scriptable

@@ -7,6 +7,7 @@ All of this lasts until the process ends, since torch cannot forget an op that i
 from __future__ import annotations
 
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Callable
@@ -29,7 +30,7 @@ class _Importer:
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
         if name.startswith(f"{_MODULE}."):
-            text = f"{name} needs FBGEMM itself, which {self.why_absent}; take_over() has only ops"
+            text = f"{name} needs FBGEMM itself, which {self.why_absent}; take_over() does not serve it"
             raise ModuleNotFoundError(text, name=name)
         return ModuleSpec(name, self, is_package=True) if name == _MODULE else None
 
@@ -41,6 +42,47 @@ class _Importer:
         module.stands_in = True
 
 
+class Modules:
+    """Imports modules of `library` from the `MODULES` of a provider, which has each one's names.
+
+    The provider is not imported until one of them is, so a caller of ops alone does not wait for it.
+    """
+
+    def __init__(self, library: str, provider: str) -> None:
+        self._library, self._provider = library, provider
+
+    def provider(self) -> Any:
+        return importlib.import_module(self._provider)
+
+    def _provider_is_installed(self) -> bool:
+        return importlib.util.find_spec(self._provider.partition(".")[0]) is not None
+
+    def require(self, keyword: str) -> None:
+        if not self._provider_is_installed():
+            text = f"take_over: {keyword}=True needs {self._provider}, which is not installed"
+            raise ModuleNotFoundError(text, name=self._provider)
+
+    def library_is_absent(self) -> bool:
+        if sys.modules.get(self._library) is None and not importlib.util.find_spec(self._library):
+            return True
+        return hasattr(importlib.import_module(self._library), "stands_in")
+
+    def stand_in(self) -> None:
+        if self not in sys.meta_path and self._provider_is_installed():
+            sys.meta_path.insert(0, self)
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if name.partition(".")[0] == self._library and name in self.provider().MODULES:
+            return ModuleSpec(name, self, is_package=True)
+        return None
+
+    def create_module(self, _spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: Any) -> None:
+        vars(module).update(self.provider().MODULES[module.__name__], stands_in=True)
+
+
 def import_or_stand_in() -> bool:
     """Whether FBGEMM is stood in for, by this package or by another."""
     try:
@@ -48,7 +90,8 @@ def import_or_stand_in() -> bool:
     except Exception as error:  # a build for another torch fails in many ways
         absent = isinstance(error, ModuleNotFoundError) and error.name == _MODULE
         why = "is not installed" if absent else f"does not load ({error})"
-        sys.modules.pop(_MODULE, None)
+        for name in [name for name in sys.modules if name.partition(".")[0] == _MODULE]:
+            del sys.modules[name]  # what did load is of no use without the rest
         sys.meta_path.insert(0, _Importer(why))
         _explain_missing_ops(why)
         _refuse_its_libraries()

@@ -77,11 +77,16 @@ _HANDED_BACK: dict[str, dict[int, str]] = {
     "fbgemm::jagged_dense_elementwise_add_jagged_output": {1: "x_offsets",},
     "fbgemm::dense_to_jagged": {1: "x_offsets",},
 }
+# By the keyword that asks for them.
+_MODULES: dict[str, _stand_in.Modules] = {
+    "tables": _stand_in.Modules("fbgemm_gpu", "jagforge_tables.fbgemm"),
+}
 
 # An op is taken over in parts: each device's kernels, and what all devices share, such as the fake
 # function. Whichever key a call reaches first hands it to our op, which has its own autograd.
 _DEVICE_KEYS = {"cpu": ("AutogradCPU", "CPU"), "cuda": ("AutogradCUDA", "CUDA")}
 _SHARED = "shared"
+_PYTHON = "python"  # the one part of a group of modules
 
 _lock = threading.Lock()
 # For each op and part, what undoes the call that took it. Kept here, so a handle may be dropped.
@@ -120,10 +125,16 @@ class TakeOver:
         return f"TakeOver(replaced={self.replaced}, missing={self.missing}, defined={self.defined})"
 
 
-def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeOver:
+def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None, **groups: bool | None) -> TakeOver:
     names, parts = _chosen_ops(ops), _chosen_parts(devices)
+    asked = [keyword for keyword, choice in groups.items() if choice]
+    for keyword in asked:
+        _MODULES[keyword].require(keyword)
     with _lock:
         _define_absent(names)
+        for keyword, choice in groups.items():
+            if (choice or choice is None) and _MODULES[keyword].library_is_absent():
+                _MODULES[keyword].stand_in()
     theirs = {name: _overload(*name.split("::")) for name in names}
     ours = {name: _ours(name) for name in theirs if theirs[name]}
     if theirs and not ours:
@@ -141,6 +152,11 @@ def take_over(ops: Iterable[str] | None, devices: Iterable[str] | None) -> TakeO
             _taken[name, part] = undo
             undo.callback(_taken.pop, (name, part))
             _replace(theirs[name], ours[name], part, undo)
+        for keyword in asked:
+            if (keyword, _PYTHON) not in _taken and not _MODULES[keyword].library_is_absent():
+                _taken[keyword, _PYTHON] = undo
+                undo.callback(_taken.pop, (keyword, _PYTHON))
+                undo.enter_context(_MODULES[keyword].provider().replace())
         attempt.pop_all()
     missing = [name for name in theirs if name not in ours]
     return TakeOver(list(ours), missing, [name for name in ours if name in _defined], undo)

@@ -1,6 +1,5 @@
 """Trains a case in one process of plain PyTorch, with whole tables and dense gradients."""
 
-from collections import defaultdict
 from itertools import pairwise
 
 import torch
@@ -20,34 +19,9 @@ from sharded_cases import (
     initial_table,
     samples,
 )
+from table_formulas import step_rows
 
-# Each takes rows, their gradients, their states and the step, and gives the new rows and states.
-# The states have the names that TorchRec gives them.
-
-
-def sgd(w, g, _state, _step, lr):
-    return w - lr * g, {}
-
-
-def rowwise_adagrad(w, g, state, _step, lr, eps):
-    total = state["momentum1"] + g.square().mean(1)
-    return w - lr * g / (total.sqrt() + eps)[:, None], {"momentum1": total}
-
-
-def adam(w, g, state, step, lr, eps, beta1, beta2, weight_decay):
-    m = beta1 * state["momentum1"] + (1 - beta1) * g
-    v = beta2 * state["exp_avg_sq"] + (1 - beta2) * g.square()
-    update = m / (1 - beta1**step) / ((v / (1 - beta2**step)).sqrt() + eps) + weight_decay * w
-    return w - lr * update, {"momentum1": m, "exp_avg_sq": v}
-
-
-def ftrl(w, g, state, _step, lr, l1, l2, beta):
-    n = state["n"] + g.square()
-    z = state["momentum1"] + g - (n.sqrt() - state["n"] ** 0.5) / lr * w
-    return (z.clamp(-l1, l1) - z) / ((beta + n.sqrt()) / lr + l2), {"momentum1": z, "n": n}
-
-
-UPDATES = {each.__name__: each for each in (sgd, rowwise_adagrad, adam, ftrl)}
+FIRST = ("sum", "exp_avg", "z")  # among their optimizer's states
 
 
 class Table:
@@ -84,24 +58,21 @@ class Table:
     @torch.no_grad()
     def update(self, optimizer, step):
         rows, self.used = torch.cat(self.used).unique(), []
-        for columns, state in zip(self.blocks, self.states, strict=True):
-            old = defaultdict(float, {name: whole[rows] for name, whole in state.items()})
-            w, g = self.weight[rows, columns], self.weight.grad[rows, columns]
-            if self.fused:
-                w, new = UPDATES[optimizer](w, g, old, step, **SETTINGS[optimizer])
-            else:
-                w, new = sgd(w, g, old, step, DENSE_RATE)
-            self.weight[rows, columns] = w
-            for name, part in new.items():
-                state.setdefault(name, torch.zeros(ROWS, *part.shape[1:]))[rows] = part
+        name, settings = (
+            (optimizer, SETTINGS[optimizer]) if self.fused else ("sgd", {"lr": DENSE_RATE})
+        )
+        for columns, states in zip(self.blocks, self.states, strict=True):
+            block = self.weight[:, columns], self.weight.grad[:, columns]
+            step_rows(name, *block, rows, states, step, **settings)
         self.weight.grad = None
 
     def saved(self):
-        """TorchRec keeps the shards' states of one number for each row end to end."""
-        parts = {name: [block[name] for block in self.states] for name in self.states[0]}
-        return {"weight": self.weight.detach()} | {
-            name: torch.cat(blocks, -1) for name, blocks in parts.items()
-        }
+        """TorchRec renames the first state, and keeps the shards' row-wise states end to end."""
+        saved = {"weight": self.weight.detach()}
+        for at, name in enumerate(sorted(self.states[0], key=lambda name: name not in FIRST)):
+            blocks = [block[name].squeeze(1) for block in self.states]
+            saved[name if at else "momentum1"] = torch.cat(blocks, -1)
+        return saved
 
 
 def embedded(case, table, key, ids, weights):

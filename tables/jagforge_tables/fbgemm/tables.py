@@ -253,6 +253,9 @@ class FusedTables(_Tables):
             self.tables.table(table).index_fill_(0, rows, 0)
             self.tables.clear_state(table, rows)
 
+    def prefetch(self, *_call: object, **_named: object) -> None:
+        """There is no cache to fill."""
+
     def flush(self) -> None:
         """There is no cache to write back."""
 

@@ -215,7 +215,7 @@ struct Floats {
     const auto elements = narrow(value, data);
     Stored<T>* const to = reinterpret_cast<Stored<T>*>(data + row) + lanes.at;
 #if JF_X86 && !defined(JF_SANITIZED)
-    if constexpr (std::is_base_of_v<Whole, Lanes>) {
+    if constexpr (std::is_same_v<Lanes, Whole>) {
       if (is_large & ((address(row) | width * sizeof(T)) % 64 == 0)) {
         asm("vmovntdq %1, %0" : "=m"(*reinterpret_cast<Unaligned<Stored<T>>*>(to)) : "v"(elements));
         return;
@@ -358,6 +358,25 @@ struct Floats<AnyFloat> {
   }
 #endif
 };
+
+// A row of a tensor, which is read as a table is.
+template <class T>
+struct RowOf {
+  Floats<T> tensor;
+  i64 start;
+
+  JF_INLINE Real operator[](i64 column) const { return Real(tensor[start + column]); }
+};
+
+template <class T>
+JF_INLINE RowOf<T> row_of(const Floats<T>& tensor, i64 start) {
+  return {tensor, start};
+}
+
+template <class T, class Lanes>
+JF_INLINE Vec load(const RowOf<T>& row, Lanes lanes) {
+  return row.tensor.load(row.start, lanes);
+}
 
 // Any position will do.
 template <class T>

@@ -15,6 +15,7 @@ from ..rows import Kernel, Pass, drop_unused, prepare_divisors, through, widen_s
 from ..scope import Scope
 from ..statements import Intrinsic, LoopKind, intrinsic
 from ..targets import CPU
+from .old_rows import leave_old_rows
 from .pieces import adding_to, in_pieces, with_running_sums
 from .prefetch import prefetch
 from .short_bags import split_short_bags
@@ -25,6 +26,7 @@ from .windows import open_windows
 
 PASSES: tuple[Pass, ...] = (
     prefetch,
+    leave_old_rows,
     split_short_bags,
     share_loops,
     open_windows,

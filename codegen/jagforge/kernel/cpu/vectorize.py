@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...ir import primitives as p
-from ...ir.expr import Expr, Kind, Syntax, node, rewriter, substituter
+from ...ir.expr import Expr, Kind, Syntax, node, rewriter, substituter, walk
 from ...ir.traverse import mapped
 from ..rows import Kernel
 from ..statements import (
@@ -105,7 +105,8 @@ def use_vector_functions(kernel: Kernel) -> Kernel:
 class Vectorizer:
     def __init__(self, kernel: Kernel) -> None:
         self.names, self.tensors = kernel.names, Tensors(kernel)
-        self.loaded = {e.args[0].stripped for e in nodes_in(kernel.body) if e.op is p.LOAD}
+        nodes = (*walk(kernel.root), *nodes_in(kernel.body))
+        self.loaded = {e.args[0].stripped for e in nodes if e.op is p.LOAD}
         self.flags = {n for n, t in kernel.op.tensors.items() if t.element_kind is Kind.BOOL}
 
     def block(self, block: Block) -> Block:
@@ -158,7 +159,9 @@ class Vectorizer:
                     start = row_start(position, loop.counter)
                     assert start
                     vector = vectors(p.convert(value, Kind.REAL))
-                    if tensor.stripped in self.loaded:  # so it must stay in the cache
+                    # What is loaded must stay in the cache. For a block, to ask whether its row
+                    # can be streamed would cost more than that saves.
+                    if tensor.stripped in self.loaded or lanes is not _LANES:
                         yield call(tensor, "store", start, lanes, vector)
                     else:
                         yield Intrinsic(

@@ -56,7 +56,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           }
           JF_EACH(k, block.kSize) {
             const auto grad_out_sum_ = simd::as_table(totals[k], block[k]);
-            grad_y_.store_in_row(row2_ * D_, D_, block[k], simd::load(grad_out_sum_, block[k]));
+            grad_y_.store(row2_ * D_, block[k], simd::load(grad_out_sum_, block[k]));
           }
         });
       } else {

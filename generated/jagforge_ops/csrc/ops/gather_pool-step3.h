@@ -55,7 +55,7 @@ JF_FLATTEN static void compute(jf::JF_TARGET::Variant<Element>, const Operands& 
           }
           JF_EACH(k, block.kSize) {
             const auto table_sum_ = simd::as_table(totals[k], block[k]);
-            pooled_.store_in_row(b_ * D_, D_, block[k], simd::load(table_sum_, block[k]));
+            pooled_.store(b_ * D_, block[k], simd::load(table_sum_, block[k]));
           }
         });
       } else {

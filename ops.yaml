@@ -1,7 +1,7 @@
 # The ops that jagforge ships. docs/language.md explains the syntax.
 format: 1
 namespace: jagforge
-version: 0.2.0
+version: 0.3.0
 
 include: [ops/*.yaml] # a file for each family of ops besides those below
 

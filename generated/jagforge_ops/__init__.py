@@ -76,7 +76,7 @@ __all__ = [
     "take_over",
 ]
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 _libraries = _loading.load_libraries()
 _errors.watch(_libraries)

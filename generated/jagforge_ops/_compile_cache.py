@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-_PACKAGE = "[jagforge_ops 5e4a6a16669523f54e51]"
+_PACKAGE = "[jagforge_ops 57871118dae12da3fdd3]"
 
 _tags = [_PACKAGE]
 _issued = {_PACKAGE}  # a program may have read one of them, and assigned it back

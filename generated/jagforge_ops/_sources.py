@@ -6,7 +6,7 @@ SOURCES: dict[str, str] = {
         '# The ops that jagforge ships. docs/language.md explains the syntax.\n'
         'format: 1\n'
         'namespace: jagforge\n'
-        'version: 0.2.0\n'
+        'version: 0.3.0\n'
         '\n'
         'include: [ops/*.yaml] # a file for each family of ops besides those below\n'
         '\n'

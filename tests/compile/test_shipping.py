@@ -65,7 +65,7 @@ def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(capfd, tmp_path):
     needed = re.findall(r"Name: (\S+)", output_of("readelf", "-V", jagforge_ops.library_paths()[0]))
     assert tag == platform_tag(f"\0{name}\0".encode() for name in needed)
     assert b"Requires-Dist: torch>=2.11\n" in zipfile.ZipFile(wheel).read(
-        "jagforge_ops-0.2.0.dist-info/METADATA"
+        "jagforge_ops-0.3.0.dist-info/METADATA"
     )
     assert_ran(run_python(*PIP, "install", "--no-deps", "--target", tmp_path / "site", wheel))
     bare = {"PYTHONPATH": tmp_path / "site", "PATH": "", "JAGFORGE_CACHE": tmp_path / "cache"}

@@ -33,6 +33,7 @@ INTERPRETED = (
     "gru",
     "adagrad_step",
 )
+SLOW = (*INTERPRETED, "ftrl")  # tests/tables trains with that
 
 
 @pytest.mark.parametrize("name", INTERPRETED)
@@ -46,7 +47,7 @@ def test_an_example_on_rows_is_what_its_reference_says(name):
 
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(p, marks=pytest.mark.slow if p.stem in INTERPRETED else ()) for p in EXAMPLES],
+    [pytest.param(p, marks=pytest.mark.slow if p.stem in SLOW else ()) for p in EXAMPLES],
     ids=lambda path: path.stem,
 )
 def test_an_example_is_short_and_passes_on_both_back_ends(capfd, path):

@@ -235,7 +235,10 @@ class Host:
         return f"teams::greatest({{{', '.join(dict.fromkeys(counts))}}})"
 
     def _most_rows(self, var: Expr) -> str:
-        """Of the tensors whose rows a loop goes through, or else of any."""
+        """Of the tensors whose rows a loop goes through, or else of any. A flat tensor's elements
+        would be far too many, so beside slices a list of the loop's lengths comes first."""
+        if self._slices and (stop := var.stop.stripped).op is p.ENTRY:
+            return self.cpp(p.measure(p.LIST_SUM, stop.args[0].stripped))
         accesses = self.tensors.accesses
         walked = [e for e in accesses if p.indices_of(e.args[1])[0].stripped is var]
         tensors = self.tensors.named(e.args[0] for e in walked or accesses)

@@ -12,7 +12,7 @@ from dataclasses import replace
 from ..diagnostics import Mistake
 from ..ir import groups
 from ..ir import primitives as p
-from ..ir.analysis import is_dense, root_name, segment_of
+from ..ir.analysis import is_dense, is_on_host, root_name, segment_of, untested
 from ..ir.builder import Builder, rewrite_steps
 from ..ir.common_steps import check_each
 from ..ir.expr import Expr, rewrite, rewriter, substitute, walk
@@ -23,6 +23,8 @@ from ..ir.sinks import Recurrence, Require, Store, Stores, checks_in, when_any
 from ..ir.step import Step
 from ..ir.tensor import Tensor
 from ..ir.traverse import mapped
+
+_LEAST_IN_A_PIECE, _MOST_PIECES = 16, 4096
 
 
 def split_checks(op: Op) -> Op:
@@ -57,8 +59,7 @@ def _check(
         text = "a check depends on floats that come from rows or from a sum"
         hint = "write them to a temporary, and use that in a later step; or store with wrap(...)"
         raise Mistake(step.location, text, hint)
-    if not dense:
-        dense, check = _by_position(builder, check)
+    dense, check = _in_pieces(builder, dense, check) if dense else _by_position(builder, check)
     dense, check = _by_element(dense, _by_intervals(check, builder.tensors))
     title, when = f"{step.title}: its checks", when_any(step, items)
     checking = check_each(title, step.location, dense, when, check)
@@ -108,6 +109,36 @@ def _by_element(levels: tuple[Expr, ...], check: Expr) -> tuple[tuple[Expr, ...]
     first, last = rows_of_segments(var, levels[0], *levels[0].args)
     outside = p.either(p.test(p.LT, element, first), p.test(p.GE, element, last))
     return (element,), p.either(outside, substitute(term, {var.name: element}))
+
+
+def _in_pieces(
+    builder: Builder, levels: tuple[Expr, ...], check: Expr
+) -> tuple[tuple[Expr, ...], Expr]:
+    """A loop over the entries of a host's list has few iterations, such as one for each feature.
+    The long loop inside is cut into pieces, or each would be left to one thread."""
+    *before, loop = p.conjuncts(check)
+    if len(levels) != 1 or loop.op is not p.REDUCE or any(part.has_loop for part in before):
+        return levels, check
+    (outer,), (term, var) = levels, loop.args
+    if not any(e.op is p.ENTRY and e.args[1].plain is outer.plain for e in walk(check)):
+        return levels, check
+    segment, stop = segment_of(var), var.stop.stripped
+    if segment and segment.limit and is_on_host(segment.limit):
+        usual = p.measure(p.DIV, segment.limit, p.measure(p.MAX, outer.stop, p.ONE))
+    elif var.start is p.ZERO and stop.op is p.ENTRY and stop.low >= 0:
+        usual = p.measure(p.LARGEST, stop.args[0])
+    else:
+        return levels, check
+    if untested(usual) or any(end.can_fail for end in var.args):
+        return levels, check
+    count = p.add(p.measure(p.DIV, usual, p.const(_LEAST_IN_A_PIECE)), 1)
+    piece = p.index(builder.unused("piece_"), p.measure(p.MIN, count, p.const(_MOST_PIECES)))
+    length = p.measure(p.MAX, p.sub(var.stop, var.start), p.ZERO)
+    size = p.add(p.measure(p.DIV, length, piece.stop), 1)
+    first = p.add(var.start, p.measure(p.MIN, p.mul(piece, size), length))
+    last = p.add(first, p.measure(p.MIN, size, p.sub(var.stop, first)))
+    own = p.index(var.name, p.measure(p.MIN, last, var.stop), first)
+    return (outer, piece), p.both(*before, loop.with_args((substitute(term, {var.name: own}), own)))
 
 
 def _by_position(builder: Builder, check: Expr) -> tuple[tuple[Expr, ...], Expr]:

@@ -21,6 +21,7 @@ if "JAGFORGE_TEST_FOLDER" not in os.environ:
 import torch
 
 import jagforge_ops
+from devtools import ROOT
 from devtools.cover import ALL_OPS
 from jagforge import check, extension
 from jagforge.testing import trials
@@ -31,13 +32,15 @@ from support import DEVICE, EMULATED, OnDevice, optional_module, read_once
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
-    """Most of collecting is the reading of the modules' op files. A test reads its own afresh."""
+    """Most of collecting is the reading of the modules' op files. A test that has imported
+    `read_spec` then reads afresh, but `jagforge.load` takes a checked-in file as it was read."""
     read_spec, collecting = check.read_spec, True
     check.read_spec = lambda path: read_once(path) if collecting else read_spec(path)
     try:
         return (yield)
     finally:
-        check.read_spec, collecting = read_spec, False
+        collecting = False
+        check.read_spec = lambda path: (read_once if path.is_relative_to(ROOT) else read_spec)(path)
 
 
 @pytest.fixture(scope="session", autouse=not os.environ.get(ALL_OPS))

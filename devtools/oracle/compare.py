@@ -117,7 +117,7 @@ def _plain(
     shaken: bool,
 ) -> dict[str, Tensor]:
     call = _with_leaves(arguments | {name: arguments[name].double() for name in _TRAINED})
-    found = Plain(call, sizes, _uniform, shaken).run(entry)
+    found = Plain(call | {"dtype of z": arguments["z"].dtype}, sizes, _uniform, shaken).run(entry)
     outcomes = {
         name: own
         if isinstance(own, Tensor)

@@ -45,6 +45,7 @@ ON_FLOATS = (
 )
 ON_ROWS = (
     *("sum({x})", "min({x})", "max({x})", "dot({x}, {y})", "sum({m}) * {x}"),
+    "round_randomly({x}, z, i)",
     *("mean({x})", "{x} @ square", "relu({x}) @ square.T"),
     "{x} / sqrt(dot({x}, {x})) if dot({x}, {x}) > 0 else 0.0",
 )

@@ -297,6 +297,19 @@ class Plain:
         masked = as_float(value) * (self.uniform(*integers) >= rate)
         return self._inexact(masked / (1 - rate) if rate < 1 else masked * 0.0)
 
+    def _rounded(self, value: Any, model: Tensor, *integers: int) -> Any:
+        """To the dtype that `z` had before it was widened. It has the slope 1, as a cast does."""
+        if isinstance(value, list):
+            return [self._rounded(own, model, *integers, at) for at, own in enumerate(value)]
+        info, exact = torch.finfo(self.names["dtype of z"]), as_float(value)
+        if info.bits > 16 or not exact.isfinite():
+            return exact
+        binade = 2.0 ** (int(exact.frexp().exponent) - 1)
+        gap = max(binade, info.tiny, torch.finfo(torch.float32).tiny / info.eps) * info.eps
+        steps = exact.detach() / gap
+        chosen = steps.floor() + (self.uniform(*integers) < steps - steps.floor())
+        return chosen * gap + (exact - exact.detach())
+
     def _reduced(self, how: str, terms: Sequence[Any]) -> Any:
         if how == "mean":  # differs: torch gives NaN for no terms
             return self._inexact(as_float(self._reduced("sum", terms)) / max(len(terms), 1))
@@ -336,6 +349,7 @@ class Plain:
             "dot": lambda a, b: self._reduced("sum", _by_column(operator.mul, a, b)),
             "uniform": lambda *integers: self.uniform(*integers).double(),
             "dropout": self._dropout,
+            "round_randomly": self._rounded,
             "given": lambda value: value is not None,
             "len": len,
             "product": lambda sizes: reduce(operator.mul, sizes, 1),

@@ -289,10 +289,11 @@ class EmbeddingTables(nn.Module):
             for key in [key for key in saved if key.startswith(f"{prefix}optimizer_state.")]:
                 del saved[key]
         if self.optimizer:
-            saved[f"{prefix}anchor"] = torch.empty(
-                0, device=saved.get(f"{prefix}weight", self.anchor).device
-            )
+            device = saved.get(f"{prefix}weight", self.anchor).device
+            saved[f"{prefix}anchor"] = torch.empty(0, device=device)
         super()._load_from_state_dict(saved, prefix, *others)
+        if self.skipped_ids.is_meta:  # `assign=True` may have brought all else from there
+            self.skipped_ids = torch.zeros_like(self.skipped_ids, device=self.weight.device)
 
     def extra_repr(self) -> str:
         trained = "frozen" if self.frozen else self.optimizer or "dense gradient"

@@ -61,7 +61,7 @@ def test_a_cpp_program_with_no_python_calls_an_op(tmp_path):
 def test_a_wheel_of_our_ops_needs_no_compiler_and_no_jagforge(capfd, tmp_path):
     done = cli_here(capfd, "wheel", SOURCE, "-o", tmp_path, "--backends", "cpu")
     wheel = Path(assert_ran(done).split()[-1])
-    tag = re.fullmatch(r"jagforge_ops-0\.2\.0-py3-none-(manylinux_2_\d+_\w+)\.whl", wheel.name)[1]
+    tag = re.fullmatch(r"jagforge_ops-0\.3\.0-py3-none-(manylinux_2_\d+_\w+)\.whl", wheel.name)[1]
     needed = re.findall(r"Name: (\S+)", output_of("readelf", "-V", jagforge_ops.library_paths()[0]))
     assert tag == platform_tag(f"\0{name}\0".encode() for name in needed)
     assert b"Requires-Dist: torch>=2.11\n" in zipfile.ZipFile(wheel).read(

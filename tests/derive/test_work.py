@@ -12,9 +12,10 @@ from jagforge.reference import interpret
 from jagforge.reference.work import Meter
 from jagforge.testing.compare import Mismatch, disagreement
 from jagforge.testing.samples import sample
-from support import SPEC
+from support import SPEC, read_once
 
 REPEATS = ROOT / "tests/derive/repeats.yaml"
+REPEATING = read_spec(REPEATS)
 
 
 def specs():
@@ -36,7 +37,7 @@ def test_the_shipped_ops():
 
 @pytest.mark.parametrize("path", list(specs()))
 def test_the_ops_of(path):
-    counted = counted_in(read_spec(path))
+    counted = counted_in(read_once(path))
     assert sum(counted) >= len(counted) - 1
 
 
@@ -50,8 +51,7 @@ def test_a_sum_that_the_kernel_repeats_is_found(monkeypatch, name):
 
 
 def test_the_gradient_of_a_fold_is_linear():
-    spec = read_spec(REPEATS)
-    assert hold_to_forward(spec, spec.ops["folded"], 0)
+    assert hold_to_forward(REPEATING, REPEATING.ops["folded"], 0)
 
 
 @pytest.mark.parametrize("name", ["jagged_max", "gather_pool", "target_attention"])
@@ -62,6 +62,6 @@ def test_the_statements_that_are_counted_give_the_results(name):
     assert meter.work >= expected[0].numel()
 
 
-@pytest.mark.parametrize("name", written_in(read_spec(REPEATS)))
+@pytest.mark.parametrize("name", written_in(REPEATING))
 def test_on_the_interpreter(name):
-    assert_holds_after_every_pass(read_spec(REPEATS), name)
+    assert_holds_after_every_pass(REPEATING, name)

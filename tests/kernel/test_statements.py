@@ -23,7 +23,7 @@ from jagforge.kernel.statements import (
     rewritten,
 )
 from jagforge.passes import lowered
-from support import SPEC, assert_ran, cli_here, for_each
+from support import SPEC, assert_ran, cli_here, for_each, read_once
 
 
 def stages(name, device):
@@ -51,7 +51,7 @@ def test_guards_do_not_breed_further_guards(monkeypatch):
         return guard
 
     monkeypatch.setattr(placement, "needed", counted)
-    graph = lowered(read_spec(ROOT / "tests/derive/repeats.yaml").ops["_backward__strided_window"])
+    graph = lowered(read_once(ROOT / "tests/derive/repeats.yaml").ops["_backward__strided_window"])
     for step in graph.steps:
         list(listings(graph, step, "cuda"))
     assert sizes

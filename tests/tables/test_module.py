@@ -39,8 +39,21 @@ def from_state_dict(module):
     return fresh
 
 
+def by_assignment(module):
+    fresh = EmbeddingTables(ALIGNED, optimizer=Optimizer("adam"), device="meta", skip_bad_ids=True)
+    fresh.load_state_dict(through_a_file(module.state_dict()), assign=True)
+    assert fresh.skipped_ids.item() == 0
+    return fresh
+
+
 @pytest.mark.parametrize(
-    "resumed", [from_state_dict, copy.deepcopy, lambda m: through_a_file(m, weights_only=False)]
+    "resumed",
+    [
+        from_state_dict,
+        by_assignment,
+        copy.deepcopy,
+        lambda m: through_a_file(m, weights_only=False),
+    ],
 )
 def test_a_run_resumes_exactly(resumed):
     module = tables(ALIGNED, name="adam")

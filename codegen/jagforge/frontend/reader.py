@@ -352,9 +352,9 @@ class Reader:
 
     def parts_named(self, tree: ast.expr) -> str | None:
         """The name of a tensor whose parts are rows of one vector, if that is what it reads."""
-        value = self.scope.params.get(tree.id) if isinstance(tree, ast.Name) else None
-        if isinstance(tree, ast.Name):
-            value = value or self.op.values.get(tree.id)
+        if not isinstance(tree, ast.Name):
+            return None
+        value = self.scope.params.get(tree.id) or self.op.values.get(tree.id)
         if value is None or value.kind is not Kind.TENSOR or value.stripped.op is not p.NAME:
             return None
         name = self.op.tensors[value.stripped.name].original.name

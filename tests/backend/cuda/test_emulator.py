@@ -251,8 +251,10 @@ def test_the_test_command_catches_a_fault_in_a_pattern(name):
         recipes.kernel_files = with_fault
         from pathlib import Path
         from jagforge.testing.settings import Effort
-        from jagforge.testing.suite import failing_backends
+        from jagforge.testing import suite
+        from support import read_once
 
+        suite.read_spec, failing_backends = read_once, suite.failing_backends
         source, effort = Path({str(SOURCE)!r}), Effort(seed=0, calls=40)
         raise SystemExit(len(failing_backends(source, [{op!r}], ["cuda-emulated"], effort)))
     """

@@ -35,6 +35,7 @@ class Tables:
     works: tuple[str, ...] = (FORWARD, "sgd", "rowwise_adagrad")
     batch: int = 2048
     dtype: torch.dtype = torch.float32
+    is_stochastic: bool = False  # FBGEMM leaves that out on the CPU
 
     def draw(self, device: str = "cpu") -> Batch:
         """With Zipf's law, a row's share is 1 over its rank. Hot rows are spread over the table."""
@@ -53,7 +54,7 @@ class Tables:
             dtype=self.dtype,
             output_dtype=torch.float32,
             device=device,
-            stochastic_rounding=False,  # which FBGEMM leaves out on the CPU
+            stochastic_rounding=self.is_stochastic,
         )
 
 
@@ -68,6 +69,7 @@ TABLES = [
 SHAPES = [
     Tables("mixed widths", (16, 32, 64, 128, 20, 256) * 4, 100_000, 5, is_zipf=True),
     replace(ONE_ID, name="float16", dtype=torch.float16),
+    replace(ONE_ID, name="stochastic", dtype=torch.float16, is_stochastic=True, works=("sgd",)),
     replace(ZIPF, name="Zipf, float16", dtype=torch.float16),
     replace(ONE_ID, name="ten times the batch", batch=20480),
     replace(ONE_ID, name="ten times the rows", widths=(64,) * 8, rows=1_000_000),

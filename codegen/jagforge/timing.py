@@ -36,9 +36,10 @@ def warm_allocator(reserve: int = 0) -> None:
 
 @contextmanager
 def fresh_pages() -> Iterator[None]:
-    """Within a warm allocator: for what a program allocates once, such as a table. What does not
-    fit the freed memory is then mapped for itself, and given back."""
+    """Within a warm allocator: for what a program allocates once, such as a table. It gets
+    pages that have not been touched, as at the start of a program."""
     libc = ctypes.CDLL(None)
+    libc.malloc_trim(0)
     libc.mallopt(-4, 65536)
     try:
         yield

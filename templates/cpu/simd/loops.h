@@ -61,14 +61,14 @@ JF_INLINE void for_blocks(i64 width, Use use) {
   for_parts(at, width, [&](Part lanes) JF_LAMBDA { use(SmallBlock{lanes}); });
 }
 
-constexpr i64 kWide = 128;
+// Wide rows are taken a few at a time, so that each is still read from one end to the other.
+JF_INLINE u64 rows_at_a_time(i64 width, u64 otherwise) { return width > 128 ? 8 : otherwise; }
 
 // Reduces the rows of a range into `row`, with a block's totals in registers. `add(block, totals,
 // index)` combines one iteration's terms with them.
 template <class Reducer, int kMost, class Add>
 JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Add add) {
-  // Wide rows are taken a few at a time, so that each is still read from one end to the other.
-  const u64 most = width > kWide ? 8 : UINT64_MAX;
+  const u64 most = rows_at_a_time(width, UINT64_MAX);
   i64 first = start;
   do {
     const i64 last = end_of_piece(first, stop, most);
@@ -86,7 +86,8 @@ JF_INLINE void reduce_blocks(Table<Real> row, i64 start, i64 stop, i64 width, Ad
 
 // Whether one thread would reduce the range, in one piece for each block.
 JF_INLINE bool is_short_bag(i64 start, i64 stop, i64 width) {
-  return JF_TUNED && JF_LIKELY(end_of_piece(start, stop, Worker::kChunk) == stop && width <= kWide);
+  const u64 most = rows_at_a_time(width, Worker::kChunk);
+  return JF_TUNED && JF_LIKELY(end_of_piece(start, stop, most) == stop);
 }
 
 // Calls `use(block, totals)` for the blocks of a row, with totals that have no terms yet.

@@ -60,3 +60,14 @@ ops:
           write:
             rows[i]: round_randomly(x[i], model, i)
             numbers[i]: round_randomly(x[i, 0] if D > 0 else 0.0, model, i, 0)
+
+  descend:
+    args:
+      x: {type: Tensor, dtype: float32, mutable: true, shape: [R, D]}
+      ids: {type: Tensor, dtype: int64, shape: [N], holds: index below R}
+      grads: {type: Tensor, dtype: float32, shape: [N, D]}
+    steps:
+      - map:
+          for: r in distinct(ids)
+          update:
+            x[r]: x[r] - sum(grads[i] for i in occurrences(r))

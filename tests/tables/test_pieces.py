@@ -169,3 +169,13 @@ def test_an_update_of_every_row_takes_no_scratch(write):
         r"    returns:\n.*", '      rows: {type: "SymInt[]", shape: [T], holds: at least 0}', text
     )
     assert not read_spec(write(text)).warnings
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("width", [16, 20, 40, 50, 100, 200])
+def test_a_short_sum_is_taken_from_each_column_once(package, width):
+    x, ids, grads = torch.randn(9, width), t(3, 1, 3, 8), torch.randn(4, width)
+    expected = x.index_add(0, ids, grads, alpha=-1)
+    x = x.to(DEVICE)
+    package.descend(x, ids.to(DEVICE), grads.to(DEVICE))
+    torch.testing.assert_close(x.cpu(), expected)

@@ -12,7 +12,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from ...ir import primitives as p
 from ...ir.expr import Expr, Kind
 from ..rows import Kernel
 from ..statements import (
@@ -102,7 +101,7 @@ def _only_user(vectorizer: Vectorizer, table: Expr, width: Expr, after: Block) -
     nodes = list(nodes_in(user.body))
     stored = {s.tensor.stripped for s in user.body if isinstance(s, Store)}
     is_plain = all(isinstance(s, Define | Store) for s in user.body) and vectorizer.fits_lanes(user)
-    rereads = any(e.op is p.LOAD and e.args[0].stripped in stored for e in nodes)
+    rereads = stored & vectorizer.loaded  # also by a view of the old row, which is no load
     is_small = len(nodes) <= _MOST_NODES and not any(map(is_function, nodes))
     is_last = table.name not in names_read(later)
     return user if is_plain and is_small and is_last and not rereads else None
